@@ -77,7 +77,7 @@ def main(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     _check(arguments, command)
     seed = int.from_bytes(os.urandom(3), "big") if arguments.seed is None else arguments.seed
-    from fakekfd.cli.fuzz_search import private_storage
+    from fakekfd.fuzzing.search import private_storage
 
     with private_storage() as scratch:
         source = _machines(arguments)
@@ -126,8 +126,8 @@ def _machines(arguments: argparse.Namespace) -> SearchStrategy[Machine]:
 
 
 def _write_corpus(arguments: argparse.Namespace, source: SearchStrategy[Machine], seed: int) -> int:
-    from fakekfd.cli.fuzz_corpus import write_corpus
-    from fakekfd.cli.fuzz_search import examples_of
+    from fakekfd.fuzzing.corpus import write_corpus
+    from fakekfd.fuzzing.search import examples_of
     from fakekfd.strategies import kernel_logs, properties_texts
 
     strategy = kernel_logs if arguments.corpus_of == "dmesg" else properties_texts
@@ -145,9 +145,10 @@ def _search(
     seed: int,
     scratch: str,
 ) -> int:
+    from fakekfd.cli.fuzz_progress import Bar
     from fakekfd.cli.fuzz_report import check_output, report
-    from fakekfd.cli.fuzz_search import search
-    from fakekfd.cli.fuzz_trial import Trial
+    from fakekfd.fuzzing.search import search
+    from fakekfd.fuzzing.trial import Trial
     from fakekfd.strategies import damaged_machines
 
     trial = Trial(
@@ -161,7 +162,9 @@ def _search(
     check_output(arguments.output)
     if arguments.seed is None:  # said first, so that an interrupted search can be repeated too
         print(f"Seed {seed}.", file=sys.stderr)
-    result = search(damaged_machines(source) if arguments.damage else source, trial, arguments.examples, seed)
+    with Bar(arguments.examples) as bar:
+        machines = damaged_machines(source) if arguments.damage else source
+        result = search(machines, trial, arguments.examples, seed, bar)
     if result.smallest is None:
         whole = ", which is all that these bounds gave" if result.tried < arguments.examples else ""
         print(f"No failure on {result.tried} machine{'s' * (result.tried != 1)}{whole} (seed {seed}).")

@@ -4,8 +4,8 @@ import os
 import shlex
 from itertools import count
 
-from fakekfd.cli.fuzz_trial import TRUTH_VARIABLE, Failure, Trial, truth_text
 from fakekfd.errors import FakeKfdError, printable
+from fakekfd.fuzzing.trial import TRUTH_VARIABLE, Failure, Trial, truth_text
 from fakekfd.machine import Machine
 from fakekfd.profile.writing import to_toml
 

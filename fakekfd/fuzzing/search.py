@@ -1,21 +1,19 @@
-"""Drives Hypothesis from the command line: no database, no files left behind, a progress bar."""
+"""Drives Hypothesis from the command line: no database, no files left behind."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import hypothesis
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from fakekfd.cli.fuzz_trial import Failure, Trial
 from fakekfd.errors import FakeKfdError
+from fakekfd.fuzzing.trial import Failure, Trial
 from fakekfd.machine import Machine
 
 Example = TypeVar("Example")
@@ -26,6 +24,12 @@ _DRAWS_PER_EXAMPLE = 5  # Hypothesis repeats itself, and a repeat is not counted
 class Result(NamedTuple):
     tried: int  # different machines, up to the first that failed
     smallest: tuple[Machine, Failure] | None
+
+
+class Progress(Protocol):
+    def tried(self) -> None: ...
+    def shrinking(self) -> None: ...
+    def interrupted(self) -> None: ...
 
 
 class _Fails(Exception):
@@ -91,40 +95,36 @@ def examples_of(strategy: SearchStrategy[str], count: int, seed: int) -> list[st
     return list(found)
 
 
-def search(machines: SearchStrategy[Machine], trial: Trial, count: int, seed: int) -> Result:
+def search(
+    machines: SearchStrategy[Machine], trial: Trial, count: int, seed: int, progress: Progress
+) -> Result:
     """Each machine is run once, so a command that fails only sometimes cannot derail the shrinker."""
     verdicts: dict[str, Failure | None] = {}
     result = Result(0, None)
-    console = Console(stderr=True)
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = progress.add_task("Searching", total=count)
 
     def visit(machine: Machine) -> None:
-        nonlocal result, task
+        nonlocal result
         profile = repr(machine.to_dict())
         if profile not in verdicts:
             if result.smallest is None and result.tried == count:
                 raise _Stop
             verdicts[profile] = trial.run(machine)
-            progress.advance(task)
+            progress.tried()
             if result.smallest is None:
                 result = result._replace(tried=len(verdicts))
         if not (failure := verdicts[profile]):
             return
         if result.smallest is None:
-            progress.remove_task(task)
-            task = progress.add_task("Found a failure; shrinking", total=None)
+            progress.shrinking()
         elif failure.kind != result.smallest[1].kind:
             return
         result = result._replace(smallest=(machine, failure))  # Hypothesis ends on the smallest
         raise _Fails
 
-    with progress:
-        try:
-            _explore(machines, visit, count, seed)
-        except KeyboardInterrupt:
-            if result.smallest is None:
-                raise
-            console.print("Interrupted while shrinking: this machine may not be the smallest.")
+    try:
+        _explore(machines, visit, count, seed)
+    except KeyboardInterrupt:
+        if result.smallest is None:
+            raise
+        progress.interrupted()
     return result
