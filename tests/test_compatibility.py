@@ -7,6 +7,8 @@ import argparse
 import importlib
 import inspect
 import json
+import re
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -79,14 +81,44 @@ def public_names():
     yield f"chips: {' '.join(catalogue.chip_names())}"
 
 
-def test_the_public_names_are_the_pinned_ones():
-    """To add a name or an optional argument, add it to the file too. Nothing may leave it."""
-    pinned = (FROZEN / "public-names.txt").read_text().splitlines()
-    lists = ("machines:", "cards:", "chips:")
-    actual = list(public_names())
-    assert [line for line in actual if not line.startswith(lists)] == [
-        line for line in pinned if not line.startswith(lists)
-    ]
-    # Adding a card is a data file and no more, so these lists need only keep what they had.
-    for now, then in zip(actual[-3:], pinned[-3:], strict=True):
-        assert set(then.split()) <= set(now.split())
+LISTS = ("machines:", "cards:", "chips:")
+PINNED = [line for path in FROZEN.glob("public-names*.txt") for line in path.read_text().splitlines()]
+
+
+def accepts_every_call_of(now, then):
+    """Both are lines such as `name(a, *, b=1)`. Parameters may be added if they are optional."""
+    new, old = (re.split(r", (?=[*/]|\w+(?:[=,]|$))", line.partition("(")[2][:-1]) for line in (now, then))
+    positional = list(takewhile(lambda each: not each.startswith("*"), filter(None, old)))
+    return (
+        new[: len(positional)] == positional
+        and set(old) - {""} <= set(new)
+        and all("=" in each or each.startswith("*") for each in set(new) - set(old))
+    )
+
+
+@pytest.mark.parametrize(
+    ("now", "compatible"),
+    [
+        ("f(a, *, b=1, c=2)", True),
+        ("f(a, c, *, b=1)", False),
+        ("f(*, a, b=1)", False),
+        ("f(a, *, b=2)", False),
+    ],
+)
+def test_which_signatures_count_as_compatible(now, compatible):
+    assert accepts_every_call_of(now, "f(a, *, b=1)") == compatible
+
+
+def test_every_pinned_name_still_works():
+    actual = {re.split(r"[(:]", line)[0]: line for line in public_names()}
+    for then in PINNED:
+        now = actual[re.split(r"[(:]", then)[0]]
+        if then.startswith(LISTS):
+            assert set(then.split()) <= set(now.split())
+        else:
+            assert now == then or accepts_every_call_of(now, then), (now, then)
+
+
+def test_every_public_name_is_pinned():
+    """Pin a new name or argument in a new file. Adding a card is a data file and no more."""
+    assert [line for line in public_names() if line not in PINNED and not line.startswith(LISTS)] == []
