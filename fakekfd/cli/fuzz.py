@@ -1,26 +1,20 @@
 """`fakekfd fuzz`: search for a machine that breaks a program."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re
-import sys
-from typing import TYPE_CHECKING, Any
+from contextlib import closing
+from typing import Any
 
 from fakekfd import commands
 from fakekfd.errors import FakeKfdError, printable
 from fakekfd.profile.values import shown
 
-if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
-
-    from fakekfd.machine import Machine
-
 EXAMPLES = """\
   fakekfd fuzz -- ./my-detector
   fakekfd fuzz --count '^GPU [0-9]+' --seed 7 -- ./my-detector --list
   fakekfd fuzz --damage --allow-status 1 -- ./my-detector
+  fakekfd fuzz --keep-going --json -- ./my-detector
   fakekfd fuzz -- sh -c './my-detector --json | ./compare "$FAKEKFD_TRUTH"'
   fakekfd fuzz --damage --corpus testdata/fuzz/FuzzParse --corpus-format go
 
@@ -29,6 +23,7 @@ The exit status is 0 if no machine failed, 1 if one did, and 2 for a mistake in 
 """
 
 _MAX_EXAMPLES = 1_000_000
+_MAX_JOBS = 256
 _MAX_SECONDS = 86_400
 _OPTIONS_BY_ARGUMENT = {"cards": "--card", "kernels": "--kernel"} | {
     name: f"--{name.replace('_', '-')}" for name in ("min_gpus", "max_gpus", "min_kernel", "max_kernel")
@@ -41,6 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--examples", type=int, default=100, metavar="N", help="different machines to try; default: 100")
     add("--seed", type=int, metavar="N", help="the same seed and options give the same search")
     add("--damage", action="store_true", help="also truncate, corrupt and remove files")
+    add("--keep-going", action="store_true", help="try every machine, and report each distinct failure once")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--jobs", type=int, metavar="N", help="runs at once; default: one per core")
     add("-o", "--output", metavar="FILE", help="where to save the profile; default: fakekfd-failure.toml")
     add(
         "--commands",
@@ -77,13 +75,7 @@ def main(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     _check(arguments, command)
     seed = int.from_bytes(os.urandom(3), "big") if arguments.seed is None else arguments.seed
-    from fakekfd.fuzzing.search import private_storage
-
-    with private_storage() as scratch:
-        source = _machines(arguments)
-        if arguments.corpus is not None:
-            return _write_corpus(arguments, source, seed)
-        return _search(arguments, command, source, seed, scratch)
+    return _fuzz(arguments, command, seed) if arguments.corpus is None else _write_corpus(arguments, seed)
 
 
 def _check(arguments: argparse.Namespace, command: list[str]) -> None:
@@ -91,7 +83,11 @@ def _check(arguments: argparse.Namespace, command: list[str]) -> None:
         raise FakeKfdError(f"--examples: {shown(arguments.examples)} is not from 1 to {_MAX_EXAMPLES}")
     if not 0 < arguments.timeout <= _MAX_SECONDS:
         raise FakeKfdError(f"--timeout: {arguments.timeout:g} is not above 0 and at most {_MAX_SECONDS}")
+    if arguments.jobs is not None and not 1 <= arguments.jobs <= _MAX_JOBS:
+        raise FakeKfdError(f"--jobs: {shown(arguments.jobs)} is not from 1 to {_MAX_JOBS}")
     if arguments.corpus is not None:
+        if given := [name for name in ("keep_going", "json", "jobs") if getattr(arguments, name)]:
+            raise FakeKfdError(f"--corpus runs nothing. Leave out --{given[0].replace('_', '-')}")
         if command or arguments.count is not None or arguments.allow_status or arguments.output is not None:
             raise FakeKfdError("--corpus runs nothing. Leave out the command, --count, --allow-status and -o")
     elif arguments.corpus_of or arguments.corpus_format:
@@ -107,49 +103,45 @@ def _items(options: list[str] | None) -> list[str] | None:
     return options and [item.strip() for option in options for item in option.split(",") if item.strip()]
 
 
-def _machines(arguments: argparse.Namespace) -> SearchStrategy[Machine]:
+def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of `machines()`, checked."""
     from fakekfd.strategies import machines
 
     bounds: dict[str, Any] = {"cards": _items(arguments.card), "kernels": _items(arguments.kernel)}
     bounds |= {name: getattr(arguments, name) for name in _OPTIONS_BY_ARGUMENT if name not in bounds}
     if bounds["max_gpus"] is None and (arguments.damage or arguments.corpus is not None):
         bounds["max_gpus"] = max(16, bounds["min_gpus"] or 0)
+    bounds = {name: value for name, value in bounds.items() if value is not None}
+    bounds |= {"allow_skipped": not arguments.no_skipped, "allow_restricted": not arguments.no_restricted}
     try:
-        return machines(
-            **{name: value for name, value in bounds.items() if value is not None},
-            allow_skipped=not arguments.no_skipped,
-            allow_restricted=not arguments.no_restricted,
-        )
+        machines(**bounds)
     except FakeKfdError as error:
         names = r"\bm(?:in|ax)_(?:gpus|kernel)\b|^(?:cards|kernels)\b|(?<=`)kernels"
         raise FakeKfdError(re.sub(names, lambda name: _OPTIONS_BY_ARGUMENT[name[0]], str(error))) from None
+    return bounds
 
 
-def _write_corpus(arguments: argparse.Namespace, source: SearchStrategy[Machine], seed: int) -> int:
+def _write_corpus(arguments: argparse.Namespace, seed: int) -> int:
     from fakekfd.fuzzing.corpus import write_corpus
-    from fakekfd.fuzzing.search import examples_of
-    from fakekfd.strategies import kernel_logs, properties_texts
+    from fakekfd.fuzzing.drawing import examples_of, private_storage
+    from fakekfd.strategies import kernel_logs, machines, properties_texts
 
     strategy = kernel_logs if arguments.corpus_of == "dmesg" else properties_texts
-    texts = examples_of(strategy(source, allow_damage=arguments.damage), arguments.examples, seed)
+    with private_storage():
+        source = strategy(machines(**_keywords(arguments)), allow_damage=arguments.damage)
+        texts = examples_of(source, arguments.examples, seed)
     added = write_corpus(texts, arguments.corpus, go=arguments.corpus_format == "go")
     known = f"; {len(texts) - added} more were there already" if added < len(texts) else ""
     print(f"Added {added} files to {printable(arguments.corpus)} (seed {seed}){known}.")
     return 0
 
 
-def _search(
-    arguments: argparse.Namespace,
-    command: list[str],
-    source: SearchStrategy[Machine],
-    seed: int,
-    scratch: str,
-) -> int:
-    from fakekfd.cli.fuzz_progress import Bar
-    from fakekfd.cli.fuzz_report import check_output, report
-    from fakekfd.fuzzing.search import search
+def _fuzz(arguments: argparse.Namespace, command: list[str], seed: int) -> int:
+    from fakekfd.sandbox import support
+
+    support.check()
     from fakekfd.fuzzing.trial import Trial
-    from fakekfd.strategies import damaged_machines
+    from fakekfd.fuzzing.workers import Workers
 
     trial = Trial(
         command=command,
@@ -157,20 +149,15 @@ def _search(
         timeout=arguments.timeout,
         statuses=frozenset([0, *map(_status, _items(arguments.allow_status) or ())]),
         gpu_line=_pattern(arguments.count),
-        truth_file=os.path.join(scratch, "truth.json"),
+        by_message=arguments.keep_going,
     )
-    check_output(arguments.output)
-    if arguments.seed is None:  # said first, so that an interrupted search can be repeated too
-        print(f"Seed {seed}.", file=sys.stderr)
-    with Bar(arguments.examples) as bar:
-        machines = damaged_machines(source) if arguments.damage else source
-        result = search(machines, trial, arguments.examples, seed, bar)
-    if result.smallest is None:
-        whole = ", which is all that these bounds gave" if result.tried < arguments.examples else ""
-        print(f"No failure on {result.tried} machine{'s' * (result.tried != 1)}{whole} (seed {seed}).")
-        return 0
-    report(*result.smallest, trial, result.tried, seed, arguments.output)
-    return 1
+    jobs = min(arguments.jobs or len(os.sched_getaffinity(0)), arguments.examples, _MAX_JOBS)
+    with closing(Workers(trial, jobs)) as workers:  # before Hypothesis makes this process large
+        from fakekfd.cli.fuzz_session import search_and_report
+        from fakekfd.fuzzing.drawing import private_storage
+
+        with private_storage():
+            return search_and_report(arguments, _keywords(arguments), trial, workers, seed)
 
 
 def _status(text: str) -> int:

@@ -1,22 +1,41 @@
 """The progress bar of `fakekfd fuzz`, shown only on a terminal."""
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-class Bar(Progress):
+class Silent:
+    def tried(self) -> None:
+        pass
+
+    def shrinking(self, number: int, total: int) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+
+class Bar(Silent):
     def __init__(self, count: int) -> None:
-        console = Console(stderr=True)
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
         columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-        super().__init__(*columns, console=console, transient=True, disable=not console.is_terminal)
-        self._task = self.add_task("Searching", total=count)
+        self.display = Progress(*columns, console=Console(stderr=True), transient=True)
+        self._task = self.display.add_task("Searching", total=count)
 
     def tried(self) -> None:
-        self.advance(self._task)
+        self.display.advance(self._task)
 
-    def shrinking(self) -> None:
-        self.remove_task(self._task)
-        self._task = self.add_task("Found a failure; shrinking", total=None)
+    def shrinking(self, number: int, total: int) -> None:
+        self.display.update(self._task, description="Shrinking", completed=number, total=total)
 
-    def interrupted(self) -> None:
-        self.console.print("Interrupted while shrinking: this machine may not be the smallest.")
+
+@contextmanager
+def progress_of(count: int) -> Iterator[Silent]:
+    if sys.stderr.isatty():
+        with (bar := Bar(count)).display:
+            yield bar
+    else:
+        yield Silent()

@@ -3,11 +3,14 @@
 import os
 import shlex
 from itertools import count
+from typing import NamedTuple
 
 from fakekfd.errors import FakeKfdError, printable
+from fakekfd.fuzzing.search import Finding
 from fakekfd.fuzzing.trial import TRUTH_VARIABLE, Failure, Trial, truth_text
-from fakekfd.machine import Machine
-from fakekfd.profile.writing import to_toml
+from fakekfd.fuzzing.wording import faults_in_words
+from fakekfd.fuzzing.workers import Workers
+from fakekfd.profile.writing import KeyPath, to_toml
 
 _DEFAULT_OUTPUT = "fakekfd-failure.toml"
 _WIDEST_LINE = 300
@@ -23,33 +26,74 @@ def check_output(path: str | None) -> None:
         raise FakeKfdError(f"cannot write {name!r}. Give -o a new file in a folder that you may write")
 
 
-def report(
-    machine: Machine, failure: Failure, trial: Trial, tried: int, seed: int, output: str | None
-) -> None:
-    print(f"Failed on machine {tried} (seed {seed}). On this one, the command {failure.summary}:\n")
-    print(_indented(machine.to_toml().splitlines()))
-    for name, lines in (("output", failure.stdout), ("error", failure.stderr)):
-        if lines:
-            shortened = [line[:_WIDEST_LINE] + "..." * (len(line) > _WIDEST_LINE) for line in lines]
-            print(f"The end of its standard {name}:\n\n{_indented(shortened)}")
-    if tried == 1:
-        print("That was the first and simplest machine, so the command may fail everywhere.")
-    heading = f"Found by fakekfd fuzz --seed {seed}: the command {failure.summary}."
-    profile = _saved(output or _DEFAULT_OUTPUT, to_toml(machine.to_dict(), {(): heading}))
+class Saved(NamedTuple):
+    """One failure, as `--json` gives it."""
+
+    machine: int
+    machines: int
+    kind: str
+    summary: str
+    repeats: bool
+    faults: list[str]
+    report: list[str]
+    stdout: list[str]
+    stderr: list[str]
+    profile: str
+    file: str
+    replay: str
+
+
+def save(finding: Finding, trial: Trial, workers: Workers, seed: int, output: str | None) -> Saved:
+    table, failure = finding.case.table, finding.failure
+    faults = faults_in_words(finding.case)
+    comments: dict[KeyPath, str] = {("override", index): words for index, words in enumerate(faults)}
+    comments[()] = f"Found by fakekfd fuzz --seed {seed}: the command {failure.summary}."
+    text = to_toml(table, comments)
+    profile = _saved(output or _DEFAULT_OUTPUT, text)
     words = ["fakekfd", "run", profile, *["--commands", trial.commands] * (trial.commands != "auto")]
     line = " ".join(map(_quoted, [*words, "--", *trial.command]))
+    repeats = True
     # Only a command that behaves otherwise without the ground truth needs it in order to replay.
-    if not _alike(failure, trial._replace(truth_file=None).run(machine)):
-        truth = _saved(f"{profile.removesuffix('.toml')}.json", truth_text(machine))
+    if not _alike(failure, workers.run_alone(table, with_truth=False)):
+        truth = _saved(f"{profile.removesuffix('.toml')}.json", truth_text(finding.case.base))
         line = f"{TRUTH_VARIABLE}={_quoted(os.path.abspath(truth))} {line}"
-        if (again := trial.run(machine)) is None or again.kind != failure.kind:
-            print("It did not fail that way when run again, so the failure may not depend on the machine.")
-    print(f"Saved as {printable(profile)}. To see it again:\n\n{line}")
+        again = workers.run_alone(table)
+        repeats = again is not None and again.symptom == failure.symptom
+    return Saved(
+        *(finding.number, finding.machines, failure.symptom.kind, failure.summary, repeats, faults),
+        *(failure.report, failure.stdout, failure.stderr, text, profile, line),
+    )
+
+
+def print_failure(saved: Saved, finding: Finding, seed: int) -> None:
+    later = f" and {saved.machines - 1} more" if saved.machines > 1 else ""
+    print(
+        f"Failed on machine {saved.machine}{later} (seed {seed}). On this one, the command {saved.summary}:\n"
+    )
+    undamaged = {name: value for name, value in finding.case.table.items() if name != "override"}
+    print(_indented(to_toml(undamaged).splitlines()))
+    for title, lines in (
+        ("with this damage", saved.faults),
+        ("The end of its standard output", saved.stdout),
+        ("Its crash report", saved.report)
+        if saved.report
+        else ("The end of its standard error", saved.stderr),
+    ):
+        if lines:
+            shortened = [line[:_WIDEST_LINE] + "..." * (len(line) > _WIDEST_LINE) for line in lines]
+            print(f"{title}:\n\n{_indented(shortened)}")
+    if saved.machine == 1:
+        print("That was the first and simplest machine, so the command may fail everywhere.")
+    if not saved.repeats:
+        print("It did not fail that way when run again, so the failure may not depend on the machine.")
+    print(f"Saved as {printable(saved.file)}. To see it again:\n\n{saved.replay}")
 
 
 def _alike(failure: Failure, other: Failure | None) -> bool:
-    """What a hanging command has printed so far is a matter of chance."""
-    return other is not None and (other == failure or other.kind == failure.kind == ("hang", 0))
+    """What a hanging command has printed so far is a matter of chance, as are a crash report's addresses."""
+    if other is None or other.symptom != failure.symptom:
+        return False
+    return other == failure or failure.symptom.kind == "hang" or bool(failure.report)
 
 
 def _indented(lines: list[str]) -> str:
@@ -69,7 +113,7 @@ def _saved(wanted: str, text: str) -> str:
             continue
         except OSError as error:
             raise FakeKfdError(
-                f"cannot write {printable(path)}: {error.strerror}. Copy it from above"
+                f"cannot write {printable(path)}: {error.strerror}. The same --seed finds it again"
             ) from None
     # Without a dot or a slash, it could also be the name of a bundled machine.
     return f"./{path}" if path.startswith("-") or not {".", "/"} & set(path) else path

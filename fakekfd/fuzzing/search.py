@@ -1,130 +1,90 @@
-"""Drives Hypothesis from the command line: no database, no files left behind."""
+"""Tries machines in an order that depends on the seed alone, however many run at once."""
 
-from __future__ import annotations
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from tempfile import TemporaryDirectory
-from typing import NamedTuple, Protocol, TypeVar
-
-import hypothesis
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
-from fakekfd.errors import FakeKfdError
-from fakekfd.fuzzing.trial import Failure, Trial
-from fakekfd.machine import Machine
-
-Example = TypeVar("Example")
-
-_DRAWS_PER_EXAMPLE = 5  # Hypothesis repeats itself, and a repeat is not counted
-
-
-class Result(NamedTuple):
-    tried: int  # different machines, up to the first that failed
-    smallest: tuple[Machine, Failure] | None
+from fakekfd.fuzzing.cases import Case
+from fakekfd.fuzzing.drawing import draw
+from fakekfd.fuzzing.trial import Failure, Symptom
+from fakekfd.fuzzing.workers import Workers
 
 
 class Progress(Protocol):
     def tried(self) -> None: ...
-    def shrinking(self) -> None: ...
-    def interrupted(self) -> None: ...
+    def note(self, text: str) -> None: ...
 
 
-class _Fails(Exception):
-    pass
+@dataclass
+class Finding:
+    number: int  # of the first machine that failed this way
+    case: Case  # the smallest so far
+    failure: Failure
+    machines: int = 1  # how many failed this way
 
 
-class _Stop(BaseException):
-    """Hypothesis would take an Exception for a failure, and shrink it."""
+class Search:
+    def __init__(self, workers: Workers, count: int, progress: Progress, *, keep_going: bool = False) -> None:
+        self.tried = 0
+        self.findings: dict[Symptom, Finding] = {}
+        self._workers, self._count, self._progress, self._keep_going = workers, count, progress, keep_going
+        self._seen: set[int] = set()
+        self._running: deque[tuple[int, Case, bool]] = deque()  # the ticket, and whether it has company
 
+    def run(self, usual: Iterable[Case], generated: SearchStrategy[Case], seed: int) -> None:
+        for case in usual:
+            # A short search still differs from seed to seed.
+            if len(self._seen) >= self._count - self._count // 3 or not self._visit(case):
+                break
+        if self._wants_more():
+            draw(generated, self._visit, self._count, seed)
+        while self._running and not self._is_over():
+            self._settle()
 
-@contextmanager
-def private_storage() -> Iterator[str]:
-    """A scratch folder, which also keeps Hypothesis's caches out of the user's directory."""
-    with TemporaryDirectory(prefix="fakekfd-fuzz-") as folder:
-        set_hypothesis_home_dir(folder)
-        try:
-            yield folder
-        finally:
-            set_hypothesis_home_dir(None)
+    def _is_over(self) -> bool:
+        return bool(self.findings) and not self._keep_going
 
+    def _wants_more(self) -> bool:
+        return len(self._seen) < self._count and not self._is_over()
 
-def _explore(
-    strategy: SearchStrategy[Example], visit: Callable[[Example], None], count: int, seed: int
-) -> None:
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=count * _DRAWS_PER_EXAMPLE,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),  # a busy host is no reason to stop
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(strategy)
-    def each(example: Example) -> None:
-        try:
-            visit(example)
-        except FakeKfdError as error:
-            raise _Stop(error) from None
+    def _visit(self, case: Case) -> bool:
+        if (profile := hash(repr(case.table))) in self._seen:
+            return True
+        self._seen.add(profile)
+        # The first runs alone: the command may not exist, or may build something on its first run.
+        alone = self._workers.count == 1 or len(self._seen) == 1
+        self._running.append((self._workers.start(case.table), case, not alone))
+        while self._running and not self._is_over() and (alone or self._workers.is_done(self._running[0][0])):
+            self._settle()
+        return self._wants_more()
 
-    try:
-        with suppress(_Fails):
-            each()
-    except _Stop as stop:
-        if stop.args:
-            raise stop.args[0] from None
-    except Unsatisfiable:
-        raise FakeKfdError("no machine within these bounds has a KFD node. Allow newer kernels") from None
+    def _settle(self) -> None:
+        ticket, case, had_company = self._running.popleft()
+        failure = self._workers.verdict(ticket)
+        self.tried += 1
+        self._progress.tried()
+        if failure and had_company and failure.symptom not in self.findings:
+            symptom = failure.symptom
+            self.findings[symptom] = Finding(self.tried, case, failure)  # an interrupt must not lose it
+            failure = self._confirmed(case, failure)
+            del self.findings[symptom]
+        if failure and failure.symptom in self.findings:
+            self.findings[failure.symptom].machines += 1
+        elif failure:
+            self.findings[failure.symptom] = Finding(self.tried, case, failure)
 
-
-def examples_of(strategy: SearchStrategy[str], count: int, seed: int) -> list[str]:
-    found: dict[str, None] = {}
-
-    def keep(text: str) -> None:
-        found[text] = None
-        if len(found) == count:
-            raise _Stop
-
-    _explore(strategy, keep, count, seed)
-    return list(found)
-
-
-def search(
-    machines: SearchStrategy[Machine], trial: Trial, count: int, seed: int, progress: Progress
-) -> Result:
-    """Each machine is run once, so a command that fails only sometimes cannot derail the shrinker."""
-    verdicts: dict[str, Failure | None] = {}
-    result = Result(0, None)
-
-    def visit(machine: Machine) -> None:
-        nonlocal result
-        profile = repr(machine.to_dict())
-        if profile not in verdicts:
-            if result.smallest is None and result.tried == count:
-                raise _Stop
-            verdicts[profile] = trial.run(machine)
-            progress.tried()
-            if result.smallest is None:
-                result = result._replace(tried=len(verdicts))
-        if not (failure := verdicts[profile]):
-            return
-        if result.smallest is None:
-            progress.shrinking()
-        elif failure.kind != result.smallest[1].kind:
-            return
-        result = result._replace(smallest=(machine, failure))  # Hypothesis ends on the smallest
-        raise _Fails
-
-    try:
-        _explore(machines, visit, count, seed)
-    except KeyboardInterrupt:
-        if result.smallest is None:
-            raise
-        progress.interrupted()
-    return result
+    def _confirmed(self, case: Case, failure: Failure) -> Failure | None:
+        """Runs can disturb each other. That is no excuse for a signal or a sanitizer's report."""
+        if failure.symptom.kind == "signal" or "Sanitizer" in failure.symptom.site:
+            return failure
+        again = self._workers.run_alone(case.table)
+        if again is None and self._workers.count > 1:
+            self._workers.count = 1
+            self._progress.note(
+                f"On machine {self.tried} the command {failure.summary} beside other runs, and passed alone. "
+                "Runs may share a file or a port, so the rest go one at a time, as with --jobs 1."
+            )
+        return again

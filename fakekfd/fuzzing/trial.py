@@ -4,61 +4,78 @@ import json
 import os
 import re
 import signal
-import subprocess
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Thread
 from typing import NamedTuple
 
 from fakekfd.errors import FakeKfdError
+from fakekfd.fuzzing import crashes
+from fakekfd.fuzzing.forking import CANNOT_START, run_forked
 from fakekfd.kernel.truth import as_json
 from fakekfd.machine import Machine
 from fakekfd.profile.values import shown
-from fakekfd.running import Commands
 
 TRUTH_VARIABLE = "FAKEKFD_TRUTH"
 
 _KEPT_LINES = 12
+_LONGEST_REPORT = 1000
 _LONGEST_LINE = 1 << 16
-# These runtimes turn a crash into an ordinary exit status, which --allow-status must not excuse.
-_CRASH_REPORT = re.compile(
-    r"^Traceback \(most recent call last\)|^panic: |^thread .* panicked at|^Exception in thread "
-    r"|^==\d+==ERROR: \w+Sanitizer"
-)
+
+
+class Symptom(NamedTuple):
+    """Shrinking keeps to one, so as not to slip to another bug."""
+
+    kind: str  # hang, signal, crash, status or count
+    number: int  # the signal or status; for a count, whether it is too high
+    site: str = ""  # where its crash report says that it happened
+    message: str = ""  # without one: the gist of its last words, if failures are to be told apart
 
 
 class Failure(NamedTuple):
-    kind: tuple[str, int]  # shrinking keeps to one kind, so as not to slip to another bug
+    symptom: Symptom
     summary: str
+    report: list[str]  # the lines of a crash report that explain it
     stdout: list[str]  # the last lines
     stderr: list[str]
 
 
-class _Stream:
-    """Reads as the command writes, and keeps little, so endless output fills neither memory nor disk."""
+class _Lines:
+    """Keeps little of a stream, so that endless output fills neither memory nor disk."""
 
     def __init__(self, pattern: re.Pattern[str] | None) -> None:
         self.pattern = pattern
         self.matches = 0
         self.tail: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._open_line = b""
 
-    @contextmanager
-    def pipe(self) -> Iterator[int]:
-        reading, writing = os.pipe()
-        reader = Thread(target=self._read, args=(reading,), daemon=True)
-        reader.start()
-        try:
-            yield writing
-        finally:
-            os.close(writing)
-        reader.join()  # the sandbox has ended every process that held the other end
+    def feed(self, data: bytes) -> None:
+        """No data ends the stream."""
+        whole, end, self._open_line = (self._open_line + data).rpartition(b"\n")
+        lines = whole.split(b"\n") if end else []
+        if self._open_line and (not data or len(self._open_line) > _LONGEST_LINE):
+            lines.append(self._open_line)
+            self._open_line = b""
+        for line in lines if self.pattern else lines[-_KEPT_LINES:]:
+            for part in line.splitlines() or [b""]:
+                self.take(part.decode(errors="replace"))
 
-    def _read(self, descriptor: int) -> None:
-        with open(descriptor, encoding="utf-8", errors="replace") as file:
-            while line := file.readline(_LONGEST_LINE):
-                self.tail.append(line := line.removesuffix("\n"))
-                self.matches += bool(self.pattern and self.pattern.search(line))
+    def take(self, line: str) -> None:
+        self.tail.append(line)
+        self.matches += bool(self.pattern and self.pattern.search(line))
+
+
+class _Errors(_Lines):
+    """Also keeps the last crash report: earlier ones were survived."""
+
+    def __init__(self) -> None:
+        super().__init__(crashes.START)
+        self.report: list[str] = []
+
+    def take(self, line: str) -> None:
+        self.tail.append(line)
+        if crashes.START.match(line):
+            self.report = [line]
+        elif 0 < len(self.report) < _LONGEST_REPORT:
+            self.report.append(line)
 
 
 def truth_text(machine: Machine) -> str:
@@ -67,57 +84,49 @@ def truth_text(machine: Machine) -> str:
 
 class Trial(NamedTuple):
     command: list[str]
-    commands: Commands
-    timeout: float
-    statuses: frozenset[int]
-    gpu_line: re.Pattern[str] | None
-    truth_file: str | None
+    commands: str = "auto"
+    timeout: float = 10
+    statuses: frozenset[int] = frozenset([0])
+    gpu_line: re.Pattern[str] | None = None
+    by_message: bool = False  # see Symptom
 
-    def run(self, machine: Machine) -> Failure | None:
-        stdout, stderr = _Stream(self.gpu_line), _Stream(_CRASH_REPORT)
-        with stdout.pipe() as out, stderr.pipe() as err:
-            status = self._status(machine, out, err)
-        gpus = len(machine.gpus)
+    def run(self, machine: Machine, truth_file: str | None, owner: int) -> Failure | None:
+        """For a worker process: see `run_forked`."""
+        environment = dict(os.environb)
+        environment.pop(TRUTH_VARIABLE.encode(), None)
+        if truth_file:
+            with open(truth_file, "w", encoding="utf-8") as file:
+                file.write(truth_text(machine))
+            environment[TRUTH_VARIABLE.encode()] = os.fsencode(truth_file)
+        stdout, stderr = _Lines(self.gpu_line), _Errors()
+        sinks = (stdout.feed, stderr.feed)
+        status = run_forked(machine, self.command, self.commands, environment, sinks, self.timeout, owner)
+        for sink in sinks:
+            sink(b"")
+        if status in CANNOT_START and stderr.tail and stderr.tail[-1].startswith("fakekfd: cannot run "):
+            hint = ". For a shell command line, write: -- sh -c '...'" if " " in self.command[0] else ""
+            raise FakeKfdError(stderr.tail[-1].removeprefix("fakekfd: ") + hint)
+        return self._judged(status, len(machine.gpus), stdout, stderr)
+
+    def _judged(self, status: int | None, gpus: int, stdout: _Lines, stderr: _Errors) -> Failure | None:
+        crash = crashes.explained(stderr.report) if status and stderr.report else None
+        last_words = next(filter(str.strip, reversed(stderr.tail)), "") if self.by_message else ""
+        details = (crash.site, "") if crash else ("", crashes.gist(last_words))
         if status is None:
-            kind, summary = ("hang", 0), f"did not finish in {self.timeout:g} s"
+            symptom, summary = Symptom("hang", 0), f"did not finish in {self.timeout:g} s"
         elif status < 0:
-            kind, summary = (
-                ("signal", -status),
-                f"was killed by signal {-status} ({signal.strsignal(-status)})",
-            )
-        elif status and stderr.matches:
-            kind, summary = ("crash", status), f"crashed, with exit status {status}"
+            symptom = Symptom("signal", -status, *details)
+            summary = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        elif crash:
+            symptom, summary = Symptom("crash", status, *details), f"crashed, with exit status {status}"
         elif status not in self.statuses:
-            kind, summary = ("status", status), f"exited with status {status}"
+            symptom, summary = Symptom("status", status, *details), f"exited with status {status}"
         elif self.gpu_line and stdout.matches != gpus:
-            kind = ("count", int(stdout.matches > gpus))
+            symptom = Symptom("count", int(stdout.matches > gpus))
             summary = (
                 f"printed {stdout.matches} line{'s' * (stdout.matches != 1)} matching "
                 f"{shown(self.gpu_line.pattern)} for {gpus} GPU{'s' * (gpus != 1)}"
             )
         else:
             return None
-        return Failure(kind, summary, list(stdout.tail), list(stderr.tail))
-
-    def _status(self, machine: Machine, stdout: int, stderr: int) -> int | None:
-        """None after a hang."""
-        environment = {name: value for name, value in os.environ.items() if name != TRUTH_VARIABLE}
-        if self.truth_file:
-            with open(self.truth_file, "w", encoding="utf-8") as file:
-                file.write(truth_text(machine))
-            environment[TRUTH_VARIABLE] = self.truth_file
-        try:
-            return machine.run(
-                self.command,
-                commands=self.commands,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                timeout=self.timeout,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            return None
-        except OSError as error:
-            hint = ". For a shell command line, write: -- sh -c '...'" if " " in self.command[0] else ""
-            raise FakeKfdError(f"cannot run {shown(self.command[0])}: {error.strerror}{hint}") from None
+        return Failure(symptom, summary, crash.lines if crash else [], list(stdout.tail), list(stderr.tail))

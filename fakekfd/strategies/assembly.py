@@ -11,6 +11,7 @@ from fakekfd.machine import Machine, from_dict
 from fakekfd.profile.hardware import AMD, Hardware
 from fakekfd.profile.schema import FORMAT
 from fakekfd.strategies import kernels
+from fakekfd.strategies.bounds import Bounds
 from fakekfd.strategies.card_tables import (
     ORDINARY,
     Table,
@@ -22,11 +23,13 @@ from fakekfd.strategies.card_tables import (
 )
 from fakekfd.strategies.hosts import USUAL, Host, host_for, with_sockets
 from fakekfd.strategies.placing import Batch, placed
-from fakekfd.strategies.plans import USUAL_MAX_CARDS, Bounds, Group, Plan
+from fakekfd.strategies.plans import USUAL_MAX_CARDS, Group, Plan
 
 # Each takes seven of the 64 amdgpu_xcp platform devices, and no board holds more.
 MAX_PARTITIONABLE = 8
 
+_ACCELERATOR: Table = {"model": "mi300x"}
+_PARTITIONS = 8
 _SECTIONS = ("format", "kernel", "cpu", "board", "driver", "amdgpu", "radeon", "bridge", "card", "access")
 _PARTITION_KEYS = ("partition", "memory_partition")
 
@@ -34,6 +37,7 @@ _PARTITION_KEYS = ("partition", "memory_partition")
 def assembled(plan: Plan, bounds: Bounds) -> Machine | None:
     """None if the plan's machine lies outside the bounds."""
     may_lack_gpus = bounds.min_gpus == 0
+    plan = _with_accelerators(plan, bounds)
     host, groups = _compatible(plan.host, () if plan.oddity == "no cards" and may_lack_gpus else plan.groups)
     # The card that all others shrink to asks for no newer kernel, or a failure that needs an old one
     # would keep whichever old card it was found with.
@@ -79,6 +83,18 @@ def plainest(cards: Sequence[Table], releases: Sequence[str], bounds: Bounds) ->
             ):
                 return machine
     return None
+
+
+def _with_accelerators(plan: Plan, bounds: Bounds) -> Plan:
+    """Only partitionable cards give more GPUs than a board has slots, or use up the DRM minors."""
+    if _ACCELERATOR["model"] not in bounds.models or not plan.groups:
+        return plan
+    if plan.gpus > max(USUAL_MAX_CARDS, bounds.min_gpus):
+        split = Group(_ACCELERATOR | {"partition": "cpx"}, MAX_PARTITIONABLE, hive=plan.groups[-1].hive)
+        return plan._replace(groups=[split, *(plan.groups[-1:] if plan.gpus % _PARTITIONS else ())])
+    if plan.oddity == "crowded" and (gpus := plan.gpus + MAX_PARTITIONABLE) <= bounds.max_gpus:
+        return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *plan.groups])
+    return plan
 
 
 def _booted(table: Table) -> Machine:

@@ -63,7 +63,7 @@ def tables_of(models: list[str], *, by_kind: bool = False) -> st.SearchStrategy[
     kinds = [[model] for model in models]
     if by_kind:
         kinds = [
-            [model for model in models if _typical_of(model) == typical]
+            [model for model in models if typical_of(model) == typical]
             for typical, weight in _TYPICAL.items()
             for _ in range(weight if typical in models else 0)
         ]
@@ -78,7 +78,7 @@ def _card(kind: list[str], relative: int, variant: int) -> Table:
 
 
 @cache
-def _typical_of(model: str) -> str:
+def typical_of(model: str) -> str:
     hardware = _catalogued(model)
     version = hardware.gfx_version
     if not hardware.gfx:

@@ -1,6 +1,6 @@
 """`damaged_machines()`: machines whose files are not what the kernel would have written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fakekfd.machine import Machine, from_dict
 from fakekfd.strategies.arguments import count_range
 from fakekfd.strategies.card_tables import Table
 from fakekfd.strategies.drawing import built, named
-from fakekfd.strategies.faults import FILE_FAULTS, FOLDER_FAULTS, TEXT_FAULTS, Picks, pick, wrong_count
+from fakekfd.strategies.faults import FILE_FAULTS, FOLDER_FAULTS, TEXT_FAULTS, Picks, pick
 from fakekfd.strategies.generation import chosen_machines, machines
 from fakekfd.tree.entries import Directory, File
 from fakekfd.tree.paths import Tree
@@ -47,16 +47,18 @@ _FOLDERS = [
 _ALWAYS_THERE = "/sys/bus/pci/devices"
 
 
-class _Fault(NamedTuple):
-    kind: int  # a position among the text, file and folder faults
-    path: int
-    owner: int  # which node or card
+class Fault(NamedTuple):
+    """Drawn with no knowledge of the machine, so that it can be done to any."""
+
+    kind: str  # a name among the text, file and folder faults
+    path: int | str  # a position among the patterns above or, once aimed, one without `*`
+    owner: int  # which node or card; from the last if negative
     picks: Picks
 
 
-_KINDS = len(TEXT_FAULTS) + len(FILE_FAULTS) + len(FOLDER_FAULTS)
-_ABSENT = -1  # Hypothesis cannot delete so many draws from the middle of a list, but it can shrink to this
-_FAULTS = built(_Fault, st.sampled_from(range(_ABSENT, _KINDS)), _NUMBERS, _NUMBERS, PICKS)
+_ABSENT = ""  # Hypothesis cannot delete so many draws from the middle of a list, but it can shrink to this
+_KINDS = [_ABSENT, *TEXT_FAULTS, *FILE_FAULTS, *FOLDER_FAULTS, "order"]
+_FAULTS = built(Fault, st.sampled_from(_KINDS), _NUMBERS, _NUMBERS, PICKS)
 
 
 def damaged_machines(
@@ -68,25 +70,33 @@ def damaged_machines(
     machine before the damage, so the usual property is that code neither crashes nor hangs.
     """
     least, most = count_range("faults", min_faults, max_faults, _MAX_FAULTS)
-    faults = st.lists(_FAULTS, min_size=least, max_size=most).map(partial(_present, least))
-    drawn = partial(_damaged, chosen_machines(base, lambda: machines(max_gpus=16)), faults)
+    drawn = partial(_damaged, chosen_machines(base, lambda: machines(max_gpus=16)), fault_lists(least, most))
     return named("damaged_machines", {"base": base, "min_faults": least, "max_faults": most}, drawn)
 
 
-def _present(least: int, faults: list[_Fault]) -> list[_Fault]:
+def fault_lists(least: int = 1, most: int = 4) -> st.SearchStrategy[list[Fault]]:
+    return st.lists(_FAULTS, min_size=least, max_size=most).map(partial(_present, least))
+
+
+def _present(least: int, faults: list[Fault]) -> list[Fault]:
     present = [fault for fault in faults if fault.kind != _ABSENT]
-    spare = [fault._replace(kind=0) for fault in faults if fault.kind == _ABSENT]
+    spare = [fault._replace(kind="empty") for fault in faults if fault.kind == _ABSENT]
     return present + spare[: max(least - len(present), 0)]
 
 
 def _damaged(
-    base: st.SearchStrategy[Machine], faults: st.SearchStrategy[list[_Fault]], draw: st.DrawFn
+    base: st.SearchStrategy[Machine], faults: st.SearchStrategy[list[Fault]], draw: st.DrawFn
 ) -> Machine:
     wanted, machine = draw(faults), draw(base)
-    tree = build_tree(machine._state)
     table = machine.to_dict()
-    overrides = [*table.get("override", ()), *(_override(machine._state, tree, fault) for fault in wanted)]
+    overrides = [*table.get("override", ()), *(override for _, override in aimed(machine, wanted))]
     return from_dict(table | {"override": overrides}) if wanted else machine
+
+
+def aimed(machine: Machine, faults: Sequence[Fault]) -> list[tuple[Fault, Table]]:
+    """Each fault's `[[override]]`, after a fault that hits the same file and key on a simpler machine."""
+    tree = build_tree(machine._state)
+    return [_aimed(machine._state, tree, fault) for fault in faults]
 
 
 def node_numbers(state: State) -> list[int]:
@@ -94,7 +104,7 @@ def node_numbers(state: State) -> list[int]:
     return sorted(range(len(state.nodes)), key=lambda number: state.nodes[number].gpu is None)
 
 
-def _text_of(tree: Tree, path: str) -> str:
+def text_of(tree: Tree, path: str) -> str:
     """Empty where the read fails."""
     entry = tree.resolve(_absolute(path)).entry
     with suppress(OSError):
@@ -102,36 +112,47 @@ def _text_of(tree: Tree, path: str) -> str:
     return ""
 
 
-def _override(state: State, tree: Tree, fault: _Fault) -> Table:
-    of_file = len(TEXT_FAULTS) + len(FILE_FAULTS)
-    if fault.kind < len(TEXT_FAULTS) and TEXT_FAULTS[fault.kind] is wrong_count:
+def exists(tree: Tree, path: str) -> bool:
+    return tree.resolve(_absolute(path), follow=False).entry is not None
+
+
+def _aimed(state: State, tree: Tree, fault: Fault) -> tuple[Fault, Table]:
+    if fault.kind == "wrong count":
         fault = fault._replace(path=0)  # only a node's properties hold counts
-    path = _existing(state, tree, _FILES, fault, File) if fault.kind < of_file else None
-    if path and fault.kind < len(TEXT_FAULTS):
-        return {"path": path, **TEXT_FAULTS[fault.kind](_text_of(tree, path), fault.picks)}
-    if path:
-        return {
-            "path": path,
-            **FILE_FAULTS[fault.kind - len(TEXT_FAULTS)](path.rpartition("/")[2], fault.picks),
-        }
-    path = _existing(state, tree, _FOLDERS, fault, Directory) or _ALWAYS_THERE
-    keys = pick(FOLDER_FAULTS, fault.kind - of_file)(_names(tree, path)[::-1], fault.picks)
-    return {"path": f"{path}/{keys.pop('below')}" if "below" in keys else path, **keys}
-
-
-def _existing(state: State, tree: Tree, patterns: Sequence[str], fault: _Fault, kind: type) -> str | None:
-    """The path that the fault picks or, if this machine lacks it, the next one that it has."""
     node = pick(node_numbers(state) or [0], fault.owner)
     card = pick([f"{_ALWAYS_THERE}/{address}" for address in state.devices] or ["none"], fault.owner)
-    first = fault.path * len(patterns) // 64
-    for pattern in dict.fromkeys([*patterns[first:], *patterns[:first]]):
-        path = pattern.format(node=node, card=card)
-        while "*" in path:
-            folder, _, rest = path.partition("/*")
-            names = _names(tree, folder, Directory if rest else kind)
-            path = f"{folder}/{pick(names or ['none'], fault.picks.where + fault.owner)}{rest}"
-        if isinstance(tree.resolve(_absolute(path)).entry, kind):
-            return path
+    located = partial(str.format, node=node, card=card)
+    pattern = None if fault.kind in FOLDER_FAULTS else _existing(tree, located, _FILES, fault, File)
+    if pattern is None:
+        pattern = _existing(tree, located, _FOLDERS, fault, Directory) or _ALWAYS_THERE
+        kind = fault.kind if fault.kind in FOLDER_FAULTS else "missing entry"
+        keys = FOLDER_FAULTS[kind](_names(tree, located(pattern))[::-1], fault.picks)
+        fault = fault._replace(kind=kind)
+    elif fault.kind in TEXT_FAULTS:
+        keys = TEXT_FAULTS[fault.kind](text_of(tree, located(pattern)), fault.picks)
+    else:
+        keys = FILE_FAULTS[fault.kind](pattern.rpartition("/")[2], fault.picks)
+    path = f"{located(pattern)}/{keys.pop('below')}" if "below" in keys else located(pattern)
+    fault = fault._replace(path=pattern, picks=fault.picks._replace(key=keys.get("key")))
+    return fault, {"path": path, **keys}
+
+
+def _existing(
+    tree: Tree, located: Callable[[str], str], patterns: Sequence[str], fault: Fault, kind: type
+) -> str | None:
+    """The pattern that the fault picks or, if this machine lacks it, the next one that it has."""
+    if isinstance(fault.path, str):
+        patterns = [fault.path, *patterns]
+    else:
+        first = fault.path * len(patterns) // 64
+        patterns = [*patterns[first:], *patterns[:first]]
+    for pattern in dict.fromkeys(patterns):
+        while "*" in pattern:
+            folder, _, rest = pattern.partition("/*")
+            names = _names(tree, located(folder), Directory if rest else kind)
+            pattern = f"{folder}/{pick(names or ['none'], fault.picks.where + fault.owner)}{rest}"
+        if isinstance(tree.resolve(_absolute(located(pattern))).entry, kind):
+            return pattern
     return None
 
 

@@ -21,16 +21,21 @@ _STRAY_NAMES = ("99", "power", "4294967296", "01", "-1", ".hidden")
 class Picks(NamedTuple):
     where: int
     what: int
+    key: str | None = None  # decides instead of `where`, in a file that has this key
 
 
 def pick(items: Sequence[Item], number: int) -> Item:
     return items[number % len(items)]
 
 
+def _pick_key(keys: Sequence[str], picks: Picks) -> str:
+    return picks.key if picks.key and picks.key in keys else pick(keys, picks.where)
+
+
 def _with_value(text: str, picks: Picks, value: object) -> Table:
     keys = [line.partition(" ")[0] for line in text.splitlines() if line.partition(" ")[1]]
     keys = [key for key in keys if key.isascii() and key.isidentifier()]
-    return {"key": pick(keys, picks.where), "value": str(value)} if keys else {"content": f"{value}\n"}
+    return {"key": _pick_key(keys, picks), "value": str(value)} if keys else {"content": f"{value}\n"}
 
 
 def _missing_key(text: str, picks: Picks) -> Table:
@@ -55,41 +60,44 @@ def _odd_spacing(text: str, picks: Picks) -> Table:
     return {"content": pick([each for each in changes if each != text], picks.what)}
 
 
-def wrong_count(text: str, picks: Picks) -> Table:
+def _wrong_count(text: str, picks: Picks) -> Table:
     """A count that disagrees with the folder that it counts."""
     values = dict(line.partition(" ")[::2] for line in text.splitlines())
     keys = [f"{folder}_count" for folder in ("mem_banks", "io_links", "caches", "p2p_links")]
     if not (keys := [key for key in keys if values.get(key, "").isdecimal()]):
         return _with_value(text, picks, 0)
-    right = int(values[key := pick(keys, picks.where)])
+    right = int(values[key := _pick_key(keys, picks)])
     wrong = [each for each in (right + 1, right - 1, 0, 1000, 2**32 - 1) if 0 <= each != right]
     return {"key": key, "value": str(pick(wrong, picks.what))}
 
 
 # Each gets the file's text. The result is still text.
-TEXT_FAULTS: tuple[Callable[[str, Picks], Table], ...] = (
-    lambda text, picks: {"content": ""},
-    _missing_key,
-    lambda text, picks: {"truncate": max(len(text) - 1, 0) * (64 - picks.where % 64) // 64},
-    lambda text, picks: {"key": pick(_UNKNOWN_KEYS, picks.where), "value": pick(["1", "on"], picks.what)},
-    lambda text, picks: _with_value(text, picks, 0),
-    lambda text, picks: _with_value(text, picks, pick(_HUGE, picks.what)),
-    lambda text, picks: _with_value(text, picks, pick(_MALFORMED, picks.what)),
-    wrong_count,
-    _repeated_key,
-    _reordered_keys,
-    _odd_spacing,
-)
+TEXT_FAULTS: dict[str, Callable[[str, Picks], Table]] = {
+    "empty": lambda text, picks: {"content": ""},
+    "missing key": _missing_key,
+    "truncated": lambda text, picks: {"truncate": max(len(text) - 1, 0) * (64 - picks.where % 64) // 64},
+    "unknown key": lambda text, picks: {
+        "key": pick(_UNKNOWN_KEYS, picks.where),
+        "value": pick(["1", "on"], picks.what),
+    },
+    "zero": lambda text, picks: _with_value(text, picks, 0),
+    "huge": lambda text, picks: _with_value(text, picks, pick(_HUGE, picks.what)),
+    "malformed": lambda text, picks: _with_value(text, picks, pick(_MALFORMED, picks.what)),
+    "wrong count": _wrong_count,
+    "repeated key": _repeated_key,
+    "reordered": _reordered_keys,
+    "spacing": _odd_spacing,
+}
 
 # Each gets the entry's name.
-FILE_FAULTS: tuple[Callable[[str, Picks], Table], ...] = (
-    lambda name, picks: {"remove": True},
-    lambda name, picks: {"error": pick(READ_ERRORS, picks.what)},
-    lambda name, picks: {"link": pick(["missing", "missing", name], picks.what)},
-    lambda name, picks: {"hex": pick(_NOT_TEXT, picks.what)},
-    lambda name, picks: {"directory": True},
-    lambda name, picks: {"remove": True, "after_reads": 1 + picks.where},
-)
+FILE_FAULTS: dict[str, Callable[[str, Picks], Table]] = {
+    "missing": lambda name, picks: {"remove": True},
+    "unreadable": lambda name, picks: {"error": pick(READ_ERRORS, picks.what)},
+    "link": lambda name, picks: {"link": pick(["missing", "missing", name], picks.what)},
+    "binary": lambda name, picks: {"hex": pick(_NOT_TEXT, picks.what)},
+    "folder": lambda name, picks: {"directory": True},
+    "vanishing": lambda name, picks: {"remove": True, "after_reads": 1 + picks.where},
+}
 
 
 def _shuffled(names: list[str], picks: Picks) -> Table:
@@ -114,13 +122,12 @@ def _of_entry(fault: Callable[[Picks], Table]) -> Callable[[list[str], Picks], T
 
 
 # Each gets the folder's names, last first. `below` names the entry that the override is for.
-FOLDER_FAULTS: tuple[Callable[[list[str], Picks], Table], ...] = (
-    _of_entry(lambda picks: {"remove": True}),
-    _of_entry(lambda picks: {"remove": True, "after_reads": 1 + picks.what % 8}),
-    _of_entry(lambda picks: {"remove": True, "after_reads": 1 + picks.what}),
-    _of_entry(lambda picks: {"link": "missing"}),
-    _of_entry(lambda picks: pick([{"directory": True}, {"content": ""}], picks.what)),
-    _shuffled,
-    _shuffled,
-    _stray_entry,
-)
+FOLDER_FAULTS: dict[str, Callable[[list[str], Picks], Table]] = {
+    "missing entry": _of_entry(lambda picks: {"remove": True}),
+    "entry that vanishes soon": _of_entry(lambda picks: {"remove": True, "after_reads": 1 + picks.what % 8}),
+    "entry that vanishes": _of_entry(lambda picks: {"remove": True, "after_reads": 1 + picks.what}),
+    "dangling entry": _of_entry(lambda picks: {"link": "missing"}),
+    "empty entry": _of_entry(lambda picks: pick([{"directory": True}, {"content": ""}], picks.what)),
+    "order": _shuffled,
+    "stray entry": _stray_entry,
+}

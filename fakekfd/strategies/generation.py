@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 # The first patch() would import this inside the first example, and spend most of its 200 ms deadline.
 import fakekfd.inprocess.patching  # noqa: F401
 from fakekfd.machine import Machine
-from fakekfd.profile.values import FLAG, shown
-from fakekfd.strategies.arguments import BoundsError, count_range, parsed
+from fakekfd.profile.values import shown
+from fakekfd.strategies.arguments import BoundsError
 from fakekfd.strategies.assembly import assembled, plainest
-from fakekfd.strategies.card_tables import all_models, checked_table, chosen_models, tables_of, variants
+from fakekfd.strategies.bounds import MAX_GPUS, Bounds, checked_bounds
+from fakekfd.strategies.card_tables import checked_table, tables_of, variants
 from fakekfd.strategies.drawing import named
-from fakekfd.strategies.kernels import chosen_kernels
-from fakekfd.strategies.plans import MAX_GPUS, Bounds, Plan, plans
+from fakekfd.strategies.plans import Plan, plans
 
 
 def machines(
@@ -38,18 +38,13 @@ def machines(
     """
     given = dict(locals())
     if isinstance(cards, st.SearchStrategy):
-        models, tables = [], cards.map(checked_table)
+        limits = {name: value for name, value in given.items() if name != "cards"}
+        bounds = checked_bounds(**limits)._replace(models=[])
+        drawn = partial(_machine, plans(bounds, cards.map(checked_table)), bounds, None)
     else:
-        models = all_models() if cards is None else chosen_models("cards", cards)
-        tables = tables_of(models, by_kind=cards is None)
-    bounds = Bounds(
-        *count_range("gpus", min_gpus, max_gpus, MAX_GPUS),
-        chosen_kernels(kernels, min_kernel, max_kernel),
-        models,
-        parsed("allow_skipped", FLAG, allow_skipped),
-        parsed("allow_restricted", FLAG, allow_restricted),
-    )
-    drawn = partial(_machine, plans(bounds, tables), bounds, _witness(bounds) if models else None)
+        bounds = checked_bounds(**given)
+        tables = tables_of(bounds.models, by_kind=cards is None)
+        drawn = partial(_machine, plans(bounds, tables), bounds, _witness(bounds))
     defaults = machines.__kwdefaults__ or {}
     return named(
         "machines", {key: value for key, value in given.items() if value is not defaults[key]}, drawn

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from hypothesis import strategies as st
 
 from fakekfd.profile.schema import INIT_FAULTS
+from fakekfd.strategies.bounds import Bounds
 from fakekfd.strategies.card_tables import Table
 from fakekfd.strategies.drawing import built
 from fakekfd.strategies.hosts import HOSTS, USUAL, Host
@@ -18,17 +19,7 @@ from fakekfd.strategies.kernels import DKMS_VERSIONS
 
 Value = TypeVar("Value")
 
-MAX_GPUS = 64
 USUAL_MAX_CARDS = 16
-
-
-class Bounds(NamedTuple):
-    min_gpus: int
-    max_gpus: int
-    kernels: list[str]
-    models: list[str]  # empty where the user's own strategy gives the cards, which then stay as given
-    allow_skipped: bool
-    allow_restricted: bool
 
 
 class Group(NamedTuple):
@@ -101,8 +92,10 @@ _SETTINGS = [
 ]
 _DENIED = [slice(1), slice(-1, None), slice(1, None), slice(-1), slice(0, None, 2), slice(1, 2), slice(None)]
 # "unprepared": nobody chose a kernel or module parameters to suit the cards.
-_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards"]
-_GPU_COUNTS = [*[1] * 6, *[2] * 5, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 8, *range(9, 17), 16, 24, 32, 48, 64]
+# "crowded": eight partitionable cards come first, and take every DRM minor up to card63 and renderD191.
+_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards", *["crowded"] * 7]
+_GPU_COUNTS = [*[1] * 8, *[2] * 6, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 8, *range(9, 17)]
+_GPU_COUNTS += [9, 11, 17, 17, 24, 32, 33, 33, 48, 64]  # mostly one past a usual limit
 
 
 def _present(groups: list[Group]) -> list[Group]:
@@ -132,6 +125,6 @@ def plans(bounds: Bounds, cards: st.SearchStrategy[Table]) -> st.SearchStrategy[
         _sometimes(["sparse", "domains", "reversed"], 40),
         _sometimes(["last", "spread", "spread", "spread", "unknown"], 80),
         _sometimes(_DENIED, 25),
-        _sometimes(_ODDITIES, 25),
+        _sometimes(_ODDITIES, 36),
         st.lists(st.sampled_from(_SETTINGS), max_size=2),
     )

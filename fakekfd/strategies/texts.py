@@ -44,7 +44,9 @@ def properties_texts(base: Base = None, *, allow_damage: bool = False) -> st.Sea
 
 
 def _properties_text(base: st.SearchStrategy[Machine], allow_damage: bool, draw: st.DrawFn) -> str:
-    faults = draw(st.lists(_pairs(st.sampled_from(TEXT_FAULTS), PICKS), max_size=3 * allow_damage))
+    faults = draw(
+        st.lists(_pairs(st.sampled_from([*TEXT_FAULTS.values()]), PICKS), max_size=3 * allow_damage)
+    )
     position, state = draw(_POSITIONS), draw(base)._state
     text = key_values(node_properties(state, pick(node_numbers(state), position)))
     for fault, picks in faults:

@@ -131,7 +131,7 @@ def test_an_interrupt_while_shrinking_keeps_the_failure():
         [ $(grep -c gpu_id "${FAKEKFD_TRUTH:-/dev/null}") -lt 3 ] || { touch failed; exit 1; }
     """
     with subprocess.Popen(
-        [sys.executable, "-m", "fakekfd", "fuzz", "--seed", "1", "--", "sh", "-c", script],
+        [sys.executable, "-m", "fakekfd", "fuzz", "--seed", "1", "--jobs", "1", "--", "sh", "-c", script],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as fuzzer:
@@ -164,7 +164,17 @@ def test_never_overwrites(fuzz):
 def test_a_seed_gives_the_same_machines_in_another_process():
     def truths(seed, hash_seed):
         log = Path(f"log-{seed}-{hash_seed}")
-        words = ["--seed", seed, "--examples", "4", "--", "sh", "-c", f'cat "$FAKEKFD_TRUTH" >> {log}']
+        words = [
+            "--seed",
+            seed,
+            "--examples",
+            "9",
+            "--jobs",
+            "1",
+            "sh",
+            "-c",
+            f'cat "$FAKEKFD_TRUTH" >> {log}',
+        ]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         subprocess.run([sys.executable, "-m", "fakekfd", "fuzz", *words], env=environment, check=True)
         return log.read_text()
@@ -197,6 +207,8 @@ def test_shows_progress_on_a_terminal():
         (["ls -l"], "write: -- sh -c"),
         (["/etc/passwd"], "Permission denied"),
         (["--examples", "0", "true"], "--examples: 0 is not from 1"),
+        (["--jobs", "0", "true"], "--jobs: 0 is not from 1"),
+        (["--corpus", "seeds", "--keep-going"], "Leave out --keep-going"),
         (["--timeout", "nan", "true"], "--timeout: nan"),
         (["--allow-status", "256", "true"], "'256' is not an exit status"),
         (["--count", "(", "true"], "not a regular expression"),

@@ -62,9 +62,25 @@ def test_covers_the_model(case):
     assert any(map(REST_OF_THE_MODEL[case], many()))
 
 
+BOUNDARIES = {
+    "more than 8 GPUs": lambda machine: len(machine.gpus) > 8,
+    "more than 16 GPUs": lambda machine: len(machine.gpus) > 16,
+    "more than 32 GPUs": lambda machine: len(machine.gpus) > 32,
+    "a render node past 191": lambda machine: any(gpu.render_minor > 191 for gpu in machine.gpus),
+    "no topology": lambda machine: not machine._state.has_topology,
+    "a denied node": lambda machine: bool(machine.denied),
+}
+
+
+@pytest.mark.parametrize("case", BOUNDARIES)
+def test_reaches_the_usual_boundaries_often(case):
+    """At 2%, Hypothesis's default of 100 examples has one nearly nine times in ten."""
+    assert sum(map(BOUNDARIES[case], many())) >= 0.02 * len(many())
+
+
 def test_each_kind_has_room_for_all_its_cards():
     """Half of the positions pick the typical card, and the others must reach every relative."""
-    kinds = Counter(map(card_tables._typical_of, catalogue.card_names()))
+    kinds = Counter(map(card_tables.typical_of, catalogue.card_names()))
     assert kinds.keys() == card_tables._TYPICAL.keys()
     assert max(kinds.values()) <= card_tables._RELATIVES // 2
 
