@@ -92,9 +92,14 @@ def _with_accelerators(plan: Plan, bounds: Bounds) -> Plan:
     if plan.gpus > max(USUAL_MAX_CARDS, bounds.min_gpus):
         split = Group(_ACCELERATOR | {"partition": "cpx"}, MAX_PARTITIONABLE, hive=plan.groups[-1].hive)
         return plan._replace(groups=[split, *(plan.groups[-1:] if plan.gpus % _PARTITIONS else ())])
-    if plan.oddity == "crowded" and (gpus := plan.gpus + MAX_PARTITIONABLE) <= bounds.max_gpus:
-        return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *plan.groups])
-    return plan
+    gpus = plan.gpus + MAX_PARTITIONABLE
+    if plan.oddity not in ("crowded", "overflowing") or gpus > bounds.max_gpus:
+        return plan
+    if plan.oddity == "overflowing":
+        plan = plan._replace(
+            kernel=max(bounds.kernels, key=lambda each: kernels.era(each).version), dkms=None
+        )
+    return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *plan.groups])
 
 
 def _booted(table: Table) -> Machine:

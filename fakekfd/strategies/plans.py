@@ -93,7 +93,8 @@ _SETTINGS = [
 _DENIED = [slice(1), slice(-1, None), slice(1, None), slice(-1), slice(0, None, 2), slice(1, 2), slice(None)]
 # "unprepared": nobody chose a kernel or module parameters to suit the cards.
 # "crowded": eight partitionable cards come first, and take every DRM minor up to card63 and renderD191.
-_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards", *["crowded"] * 7]
+# "overflowing": the same on the newest kernel, whose minors go on past 191.
+_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards", *["crowded"] * 2, *["overflowing"] * 3]
 _GPU_COUNTS = [*[1] * 8, *[2] * 6, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 8, *range(9, 17)]
 _GPU_COUNTS += [9, 11, 17, 17, 24, 32, 33, 33, 48, 64]  # mostly one past a usual limit
 
@@ -125,6 +126,6 @@ def plans(bounds: Bounds, cards: st.SearchStrategy[Table]) -> st.SearchStrategy[
         _sometimes(["sparse", "domains", "reversed"], 40),
         _sometimes(["last", "spread", "spread", "spread", "unknown"], 80),
         _sometimes(_DENIED, 25),
-        _sometimes(_ODDITIES, 36),
+        _sometimes(_ODDITIES, 33),
         st.lists(st.sampled_from(_SETTINGS), max_size=2),
     )
