@@ -70,8 +70,8 @@ def _boundaries(bounds: Bounds) -> Iterator[Machine | None]:
         yield from (from_dict(table, overrides=change) for change in _LACKING)
     for gpus in _GPU_COUNTS:
         if bounds.min_gpus <= gpus <= bounds.max_gpus:
-            likely = assembled(plan._replace(gpus=gpus), bounds)
+            likely = assembled(plan._replace(gpus=gpus, accelerators="split if needed"), bounds)
             yield likely if likely and len(likely.gpus) == gpus else plain_machine(bounds, gpus)
-    yield assembled(plan._replace(oddity="crowded"), bounds)
+    yield assembled(plan._replace(accelerators="crowded"), bounds)
     yield assembled(plan._replace(gpus=2, denied=slice(1)), bounds)
     yield from_dict(table, kernel=bounds.kernels[-1])

@@ -87,19 +87,23 @@ def plainest(cards: Sequence[Table], releases: Sequence[str], bounds: Bounds) ->
 
 def _with_accelerators(plan: Plan, bounds: Bounds) -> Plan:
     """Only partitionable cards give more GPUs than a board has slots, or use up the DRM minors."""
-    if _ACCELERATOR["model"] not in bounds.models or not plan.groups:
+    how, others = plan.accelerators, list(plan.groups)
+    if how == "split if needed":
+        how = "split" if plan.gpus > max(USUAL_MAX_CARDS, bounds.min_gpus) else None
+    if how is None or _ACCELERATOR["model"] not in bounds.models or not others:
         return plan
-    if plan.gpus > max(USUAL_MAX_CARDS, bounds.min_gpus):
-        split = Group(_ACCELERATOR | {"partition": "cpx"}, MAX_PARTITIONABLE, hive=plan.groups[-1].hive)
-        return plan._replace(groups=[split, *(plan.groups[-1:] if plan.gpus % _PARTITIONS else ())])
-    gpus = plan.gpus + MAX_PARTITIONABLE
-    if plan.oddity not in ("crowded", "overflowing") or gpus > bounds.max_gpus:
+    if how == "whole":
+        return plan._replace(groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *others[-1:] * (plan.gpus > 1)])
+    if how == "split":
+        split = Group(_ACCELERATOR | {"partition": "cpx"}, MAX_PARTITIONABLE, hive=others[-1].hive)
+        left_over = plan.gpus > _PARTITIONS and plan.gpus % _PARTITIONS > 0
+        return plan._replace(groups=[split, *others[-1:] * left_over])
+    if (gpus := plan.gpus + MAX_PARTITIONABLE) > bounds.max_gpus:
         return plan
-    if plan.oddity == "overflowing":
-        plan = plan._replace(
-            kernel=max(bounds.kernels, key=lambda each: kernels.era(each).version), dkms=None
-        )
-    return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *plan.groups])
+    if how == "overflowing":
+        newest = max(bounds.kernels, key=lambda each: kernels.era(each).version)
+        plan = plan._replace(kernel=newest, dkms=None)
+    return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *others])
 
 
 def _booted(table: Table) -> Machine:

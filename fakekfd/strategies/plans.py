@@ -43,6 +43,7 @@ class Plan(NamedTuple):
     denied: slice | None = None  # the GPUs that a container is not granted
     oddity: str | None = None
     settings: Sequence[tuple[str, str, object]] = ()  # table, key and value
+    accelerators: str | None = None
 
 
 def _sometimes(values: Sequence[Value], percent: int) -> st.SearchStrategy[Value | None]:
@@ -92,9 +93,10 @@ _SETTINGS = [
 ]
 _DENIED = [slice(1), slice(-1, None), slice(1, None), slice(-1), slice(0, None, 2), slice(1, 2), slice(None)]
 # "unprepared": nobody chose a kernel or module parameters to suit the cards.
-# "crowded": eight partitionable cards come first, and take every DRM minor up to card63 and renderD191.
-# "overflowing": the same on the newest kernel, whose minors go on past 191.
-_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards", *["crowded"] * 2, *["overflowing"] * 3]
+_ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards"]
+# How MI300X cards come first. "crowded": eight of them take every DRM minor up to card63 and renderD191.
+# "overflowing": the same on the newest kernel, whose minors go on. The first ones let those shrink.
+_ACCELERATORS = [None, "whole", "split", *["split if needed"] * 20, "crowded", *["overflowing"] * 6]
 _GPU_COUNTS = [*[1] * 8, *[2] * 6, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 8, *range(9, 17)]
 _GPU_COUNTS += [9, 11, 17, 17, 24, 32, 33, 33, 48, 64]  # mostly one past a usual limit
 
@@ -126,6 +128,7 @@ def plans(bounds: Bounds, cards: st.SearchStrategy[Table]) -> st.SearchStrategy[
         _sometimes(["sparse", "domains", "reversed"], 40),
         _sometimes(["last", "spread", "spread", "spread", "unknown"], 80),
         _sometimes(_DENIED, 25),
-        _sometimes(_ODDITIES, 33),
+        _sometimes(_ODDITIES, 25),
         st.lists(st.sampled_from(_SETTINGS), max_size=2),
+        st.sampled_from(_ACCELERATORS),
     )
