@@ -189,4 +189,4 @@ def _blamed_on(origin: str) -> Iterator[None]:
         with real_filesystem():
             yield
     except Invalid as error:
-        raise ProfileError(f"{origin}: {error}") from None
+        raise ProfileError("\n".join(f"{origin}: {each}" for each in (error, *error.others))) from None

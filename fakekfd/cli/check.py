@@ -3,12 +3,15 @@
 import argparse
 import sys
 
+from fakekfd.cli.doubts import doubts
 from fakekfd.cli.options import add_profile_options, chosen_machine
 from fakekfd.errors import ProfileError, printable
 
 EXAMPLES = """\
   fakekfd check my-rig.toml
   fakekfd check profiles/*.toml --kernel 6.12
+
+A warning marks what is valid but probably not meant. It does not change the exit status.
 """
 
 
@@ -26,5 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
             status = 2
             continue
         counts = f"GPUs {len(machine.gpus)}, skipped {len(machine.skipped)}, denied {len(machine.denied)}"
+        for doubt in doubts(machine._state):
+            print(f"fakekfd: {printable(profile)}: warning: {doubt}", file=sys.stderr)
         print(f"{printable(profile)}: ok (Linux {machine.kernel}; {counts})")
     return status

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 
 from fakekfd import commands
@@ -13,10 +13,12 @@ from fakekfd.errors import FakeKfdError
 from fakekfd.profile.values import Dotted, Invalid
 from fakekfd.reference.formats import Output
 from fakekfd.reference.formats.summary import as_json, as_table
-from fakekfd.reference.hsa import session_for
+from fakekfd.reference.gpus import Gpu
+from fakekfd.reference.hsa import Session, session_for, start
 from fakekfd.reference.names import NameTable
 from fakekfd.reference.settings import STACKS, Runtime
 from fakekfd.reference.surveying import survey
+from fakekfd.reference.visibility import StartError
 
 EXAMPLES = """\
   fakekfd enumerate b550-3gpu
@@ -72,6 +74,9 @@ def _enumerate(
         found = survey(root, names=names)
         output = Output(as_json(found) if arguments.format == "json" else as_table(found))
         problems = found.problems
+        if arguments.rocm is not None:
+            session = session_for(root, runtime, {}, names)
+            output = output._replace(stderr=_left_out(session, found.gpus))
     else:
         name = arguments.format.replace("-", "_")
         session = session_for(root, runtime, environment, names)
@@ -80,6 +85,16 @@ def _enumerate(
     unused = arguments.runtime in ("pal", "orca") and not arguments.format.startswith("clinfo")
     note = "fakekfd: --runtime picks an OpenCL stack, so only the clinfo formats heed it\n" if unused else ""
     return output._replace(stderr=output.stderr + note + warnings("fakekfd", problems))
+
+
+def _left_out(session: Session, gpus: Sequence[Gpu]) -> str:
+    """The table shows what the kernel has, which can be more than a release takes."""
+    try:
+        taken = {each.gpu.node for each in start(session, "rocminfo").gpus}
+    except StartError as error:
+        return f"fakekfd: ROCm {session.runtime.rocm} would list none of these: {error}\n" * bool(gpus)
+    unknown = ", ".join(f"node {gpu.node} ({gpu.gfx})" for gpu in gpus if gpu.node not in taken)
+    return f"fakekfd: ROCm {session.runtime.rocm} would leave out {unknown}\n" * bool(unknown)
 
 
 def _adjusted(runtime: Runtime, arguments: argparse.Namespace) -> Runtime:

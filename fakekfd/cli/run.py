@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 
 from fakekfd import commands
 from fakekfd.cli.options import add_profile_options, chosen_machine
@@ -44,6 +45,11 @@ def main(arguments: argparse.Namespace) -> int:
     state = chosen_machine(arguments)._state
     live = Live(state, commands.programs(arguments.commands, state))
     support.check()
+    if arguments.commands == "auto" and os.path.basename(command[0]) == "rocminfo":
+        from fakekfd.commands.installed import too_old
+
+        if warning := too_old(command[0], state, os.environ):
+            print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 
     environment = entering.own_environment()

@@ -6,13 +6,15 @@ from typing import Any
 from fakekfd.profile import catalogue
 from fakekfd.profile.hardware import AMD, Cache, Hardware
 from fakekfd.profile.schema import MAX_BRIDGE_DEPTH, MAX_NODES, Bridge, Card, Document, Slot
-from fakekfd.profile.values import Invalid, PciAddress, Version, fold, shown, suggestion
+from fakekfd.profile.values import Invalid, Mistakes, PciAddress, Version, fold, shown, suggestion
 
 _LAST_ASSIGNED_BUS = 0xE0  # leaves a root bus enough device numbers for its ports
 # For a card that names neither model nor chip: every kernel with discrete GPUs takes it.
 _UNKNOWN_CHIP = Hardware(
     kfd_since=Version((4, 17), "4.17"), caches=(Cache(1, 16), Cache(1, 32, 2, "instruction"), Cache(2, 2048))
 )
+_GEOMETRY = {"xccs", "engines", "arrays_per_engine", "cus_per_array", "cu_masks"}
+_MAX_ENGINES, _MAX_ARRAYS = 8, 4
 _UNASSIGNED = PciAddress(-1, 0)
 
 
@@ -35,13 +37,16 @@ def _bridges_above(document: Document, name: str | None) -> tuple[Bridge, ...]:
 def place_cards(document: Document) -> tuple[Card, ...]:
     _check_bridges(document)
     cards: list[Card] = []
+    mistakes = Mistakes()
     for entry, (slot, given) in enumerate(document.card):
         try:
             cards += cards_of(document, entry, slot, given)
-            if len(cards) > MAX_NODES:
-                raise Invalid(f"a machine may have at most {MAX_NODES} cards", "count")
         except Invalid as error:
-            raise error.under("card", entry) from None
+            mistakes.add(error.under("card", entry))
+        if len(cards) > MAX_NODES:
+            mistakes.add(Invalid(f"a machine may have at most {MAX_NODES} cards", "card", entry, "count"))
+            break
+    mistakes.raise_any()
     cards = [with_serial(card) for card in _with_addresses(cards)]
     return tuple(
         cards if document.board.probe_order == "listed" else sorted(cards, key=lambda card: card.pci)
@@ -61,7 +66,7 @@ def _check_bridges(document: Document) -> None:
 
 
 def cards_of(document: Document, entry: int, slot: Slot, given: dict[str, Any]) -> Iterator[Card]:
-    known = catalogue.hardware(slot.model, slot.chip) if slot.model or slot.chip else _UNKNOWN_CHIP
+    known = catalogue.hardware(slot.model, slot.chip) if slot.model or slot.chip else _chip_for(given)
     hardware = known._replace(**given) if given else known
     if "cu_masks" not in given and given.keys() & {"compute_units", "engines", "cus_per_array", "xccs"}:
         hardware = hardware if _masks_fit(hardware) else hardware._replace(cu_masks=())
@@ -89,6 +94,23 @@ def cards_of(document: Document, entry: int, slot: Slot, given: dict[str, Any]) 
             gpu_ids=slot.gpu_id[index * ids_each : (index + 1) * ids_each],
             bridges=bridges,
         )
+
+
+def _chip_for(given: dict[str, Any]) -> Hardware:
+    """A card that the unknown chip has no room for is of the chip that its `gfx` names."""
+    units = given.get("compute_units", 0)
+    if units <= _UNKNOWN_CHIP.cu_slots or "gfx" not in given or given.keys() & _GEOMETRY:
+        return _UNKNOWN_CHIP
+    chips = [
+        catalogue.hardware(None, name) for name in catalogue.chips_with(given["gfx"], given.get("device_id"))
+    ]
+    if chips:
+        return next(
+            (chip for chip in chips if units <= chip.cu_slots), max(chips, key=lambda chip: chip.cu_slots)
+        )
+    arrays = -(-units // _UNKNOWN_CHIP.cus_per_array)
+    each = min(-(-arrays // _MAX_ENGINES), _MAX_ARRAYS)
+    return _UNKNOWN_CHIP._replace(engines=min(-(-arrays // each), _MAX_ENGINES), arrays_per_engine=each)
 
 
 def _masks_fit(hardware: Hardware) -> bool:

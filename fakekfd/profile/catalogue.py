@@ -8,7 +8,7 @@ import tomli
 
 from fakekfd.errors import ProfileError
 from fakekfd.profile.hardware import Hardware
-from fakekfd.profile.values import ID16, TEXT, Invalid, Several, Table, fold, shown, suggestion
+from fakekfd.profile.values import ID16, TEXT, Invalid, Several, Table, fold, nearest, shown, suggestion
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # A wheel holds the folder inside the package; a checkout, beside it.
@@ -57,8 +57,26 @@ def _keys(subfolder: str, name: str) -> dict[str, Any]:
 def _lookup(subfolder: str, name: str, key: str) -> dict[str, Any]:
     names = _names(subfolder)
     if fold(name) not in names:
-        raise Invalid(f"{shown(name)} is not in the catalogue. {suggestion(name, names.values())}", key)
+        advice = _card_advice(name) if subfolder == "cards" else suggestion(name, names.values())
+        raise Invalid(f"{shown(name)} is not in the catalogue. {advice}", key)
     return _keys(subfolder, names[fold(name)])
+
+
+def _card_advice(name: str) -> str:
+    """A model's first characters give its generation, so they count for more than the rest."""
+    typed = fold(name[:100])
+    if typed in _names("chips"):
+        return (
+            f'It is a chip: write chip = "{_names("chips")[typed]}", with device_id, compute_units and vram'
+        )
+    inside = [card for folded, card in _names("cards").items() if typed.endswith(folded)]
+    close = nearest(name, card_names(), 10)
+    close.sort(key=lambda card: [ours != theirs for ours, theirs in zip(fold(card)[:3], typed, strict=False)])
+    guesses = " or ".join(map(repr, (inside or close)[:2]))
+    return (
+        f"Did you mean {guesses}? " * bool(guesses)
+        + "See `fakekfd list --cards`, or define it inline with gfx, device_id, compute_units and vram"
+    )
 
 
 @lru_cache(maxsize=256)
@@ -81,3 +99,9 @@ def chip_of(device_id: int) -> str | None:
     return next(
         (name for name in chip_names() if device_id in _keys("chips", name).get("device_ids", ())), None
     )
+
+
+def chips_with(gfx: str, device_id: int | None = None) -> list[str]:
+    """The chips that have this target; only the device id's, if that is one of them."""
+    names = [name for name in chip_names() if _keys("chips", name).get("gfx") == gfx]
+    return [name for name in names if device_id in _keys("chips", name).get("device_ids", ())] or names

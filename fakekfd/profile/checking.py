@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from fakekfd.profile import catalogue
 from fakekfd.profile.cards import place_cards
-from fakekfd.profile.schema import FORMAT, Board, Cpu, Document, Override, Profile
-from fakekfd.profile.values import Invalid, JsonSchema, Table, shown
+from fakekfd.profile.schema import FORMAT, MAX_NODES, Board, Cpu, Document, Override, Profile
+from fakekfd.profile.values import Invalid, JsonSchema, Mistakes, Table, shown
 
 DOCUMENT = Table(Document)
 
@@ -25,17 +27,33 @@ def json_schema() -> JsonSchema:
 
 
 def checked(table: Mapping[str, Any]) -> Profile:
-    document: Document = DOCUMENT.parse(table)
+    mistakes = Mistakes()
+    try:
+        document: Document = DOCUMENT.parse(table)
+    except Invalid as error:
+        mistakes.add(error)
+        _note_unknown_names(table, mistakes)
+        mistakes.raise_any()
     if document.format != FORMAT:
         raise Invalid(f"{document.format} is unknown. Write format = {FORMAT}, or upgrade fakekfd", "format")
-    _check_cpu(document.cpu)
-    _check_board(document.board)
+    mistakes.tried(_check_cpu, document.cpu)
+    mistakes.tried(_check_board, document.board)
     for index, override in enumerate(document.override):
-        try:
-            _check_override(override)
-        except Invalid as error:
-            raise error.under("override", index) from None
-    return Profile(document, place_cards(document))
+        mistakes.tried(_check_override, override, under=("override", index))
+    cards = mistakes.tried(place_cards, document)
+    mistakes.raise_any()
+    return Profile(document, cards or ())
+
+
+def _note_unknown_names(table: Mapping[str, Any], mistakes: Mistakes) -> None:
+    """Cards cannot be placed while a key is wrong, but their names can be looked up."""
+    cards, faulty = table.get("card"), {each.key for each in mistakes}
+    for index, card in enumerate(cards[:MAX_NODES] if isinstance(cards, list) else ()):
+        for key in ("model", "chip"):
+            name = card.get(key) if isinstance(card, dict) else None
+            if isinstance(name, str) and ("card", index, key) not in faulty:
+                look_up = catalogue.hardware if key == "model" else partial(catalogue.hardware, None)
+                mistakes.tried(look_up, name, under=("card", index))
 
 
 def _check_cpu(cpu: Cpu) -> None:

@@ -1,7 +1,7 @@
 """The kinds of value a profile key can hold, each read as people type it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from fakekfd.errors import printable
@@ -11,6 +11,19 @@ JsonSchema = dict[str, Any]
 # Invisible marks that come along with copied text: a soft hyphen, and spaces without width.
 _PASTED_IN = dict.fromkeys((0xAD, 0x200B, 0x2060, 0xFEFF))
 _CONTROLS = "[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"  # with those that reorder text
+MAX_MISTAKES = 10
+# What people write for a key, where spelling does not lead to it.
+_MEANT = {
+    **dict.fromkeys(("gpu", "gpus", "device", "devices"), "card"),
+    **dict.fromkeys(("address", "bdf", "bus"), "pci"),
+    **dict.fromkeys(("arch", "target"), "gfx"),
+    **dict.fromkeys(("cu", "cus"), "compute_units"),
+    "memory": "vram",
+    "ram": "memory",
+    "linux": "kernel",
+    "cores": "threads",
+    "switch": "bridge",
+}
 
 
 class Invalid(Exception):
@@ -20,9 +33,34 @@ class Invalid(Exception):
         super().__init__(f"{'.'.join(map(str, key))}: {problem}" if key else problem)
         self.problem = problem
         self.key = key
+        self.others: list[Invalid] = []  # found in the same pass
 
     def under(self, *key: str | int) -> "Invalid":
-        return Invalid(self.problem, *key, *self.key)
+        moved = Invalid(self.problem, *key, *self.key)
+        moved.others = [each.under(*key) for each in self.others]
+        return moved
+
+
+class Mistakes(list[Invalid]):
+    """Gathers what is wrong, so that one run reports it all."""
+
+    def add(self, error: Invalid) -> None:
+        self += [error, *error.others]
+        if len(self) >= MAX_MISTAKES:
+            self.raise_any()
+
+    def tried(self, check: Callable[[Any], Any], value: object, under: tuple[str | int, ...] = ()) -> Any:
+        try:
+            return check(value)
+        except Invalid as error:
+            self.add(error.under(*under))
+            return None
+
+    def raise_any(self) -> None:
+        if self:
+            first, *others = self[:MAX_MISTAKES]
+            first.others = others
+            raise first from None
 
 
 def shown(value: object) -> str:
@@ -46,14 +84,19 @@ def fold(name: str) -> str:
     return "".join(name.casefold().replace("-", " ").replace("_", " ").split())
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The nearest valid spelling, then everything that is allowed."""
+def nearest(word: str, known: Iterable[str], most: int) -> list[str]:
     from difflib import get_close_matches
 
     names = {fold(name): name for name in known}
-    nearest = get_close_matches(fold(word[:100]), names, n=1)
-    guess = f"Did you mean {names[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Allowed: {', '.join(names.values()) or 'nothing'}"
+    return [names[each] for each in get_close_matches(fold(word[:100]), names, n=most)]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The nearest valid spelling, then everything that is allowed."""
+    names = list(dict.fromkeys(known))
+    meant = [name for name in names if name == _MEANT.get(fold(word[:100]))] or nearest(word, names, 1)
+    guess = f"Did you mean {meant[0]!r}? " if meant else ""
+    return f"{guess}Allowed: {', '.join(names) or 'nothing'}"
 
 
 class PciAddress(NamedTuple):
@@ -256,12 +299,13 @@ class Several(Kind):
             return (self.item.parse(value),)
         if len(value) > self.most:
             raise Invalid(f"there are {len(value)} entries; the limit is {self.most}")
-        items = []
+        items, mistakes = [], Mistakes()
         for index, item in enumerate(value):
             try:
                 items.append(self.item.parse(item))
             except Invalid as error:
-                raise error.under(index) from None
+                mistakes.add(error.under(index))
+        mistakes.raise_any()
         return tuple(items)
 
     def json_schema(self) -> JsonSchema:
@@ -279,27 +323,28 @@ class Table(Kind):
         }
         self.required = [key for key in self.fields if key not in record._field_defaults]
 
-    def parse_keys(self, value: object) -> dict[str, Any]:
+    def parse_keys(self, value: object, required: Iterable[str] = ()) -> dict[str, Any]:
         """Only the keys that are given, so that tables can be layered."""
         if not isinstance(value, dict):
             raise Invalid(f"{shown(value)} is not a table of keys. Allowed keys: {', '.join(self.fields)}")
-        parsed = {}
+        parsed, mistakes = {}, Mistakes()
         for key, item in value.items():
             if key not in self.fields:
                 name = printable(str(key)[:70])
-                raise Invalid(f"this key is unknown. {suggestion(name, self.fields)}", name)
+                mistakes.add(Invalid(f"this key is unknown. {suggestion(name, self.fields)}", name))
+                continue
             try:
                 parsed[key] = self.fields[key][0].parse(item)
             except Invalid as error:
-                raise error.under(key) from None
+                mistakes.add(error.under(key))
+        for key in required if value.keys() <= self.fields.keys() else ():  # or it is misspelled above
+            if key not in value:
+                mistakes.add(Invalid(f"this key is missing. Add it: {self.fields[key][1]}", key))
+        mistakes.raise_any()
         return parsed
 
     def parse(self, value: object) -> Any:
-        parsed = self.parse_keys(value)
-        for key in self.required:
-            if key not in parsed:
-                raise Invalid(f"this key is missing. Add it: {self.fields[key][1]}", key)
-        return self.record(**parsed)
+        return self.record(**self.parse_keys(value, self.required))
 
     def json_schema(self) -> JsonSchema:
         properties = {

@@ -17,6 +17,8 @@ from fakekfd.reference.visibility import StartError, overridden_target, rocr_cho
 
 _INSTRUCTION_CACHE, _CPU_CACHE, _GPU_CACHE = 2, 4, 8
 _SRAM_ECC = 0x400_0000
+_DOORBELL_TYPE, _DOORBELLS_2_0 = 0x3000, 0x2000
+_GENERIC_ERROR = 0x1000
 _GFX906, _GFX908 = (9, 0, 6), (9, 0, 8)
 _TRUST_ECC = "HSA_IGNORE_SRAMECC_MISREPORT"
 
@@ -129,6 +131,8 @@ def start(session: Session, tool: str) -> System:
     cpus = [_cpu_agent(session, index, node, processors) for index, node in usable if node.has_cpu]
     candidates = [(index, node) for index, node in usable if node.has_gpu]
     release = release_of(session.runtime)
+    if session.runtime.rocm and release >= (7, 0) and any(_has_old_doorbells(node) for _, node in candidates):
+        raise StartError("from ROCm 7.0, a GPU older than gfx9 stops ROCr", _GENERIC_ERROR)
     overrides = [overridden_target(session.environment, index, release) for index, _ in candidates]
     version = answers.version or _likely_version(nodes)
     # Before interface 1.4 KFD misreports SRAM ECC. gfx908 always has it; gfx906 comes both ways.
@@ -161,6 +165,10 @@ def _usable(files: Files, node: Node, gpu: Gpu | None) -> bool:
     if error not in (0, errno.ENOENT, errno.EPERM):
         raise StartError(f"/dev/dri/renderD{gpu.render_minor} cannot be opened: {os.strerror(error)}")
     return not error
+
+
+def _has_old_doorbells(node: Node) -> bool:
+    return node.values.get("capability", _DOORBELLS_2_0) & _DOORBELL_TYPE != _DOORBELLS_2_0
 
 
 def _own_target(node: Node) -> chips.Target | None:

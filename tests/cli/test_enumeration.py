@@ -59,7 +59,7 @@ def test_rocm_chooses_the_layout(enumerate_):
     labels = ("Mwaitx", "Runtime Ext Version", "XNACK enabled")
     shown = {
         release: [
-            label in enumerate_("rx580", "--format", "rocminfo", "--rocm", release)[1] for label in labels
+            label in enumerate_("mi210-8", "--format", "rocminfo", "--rocm", release)[1] for label in labels
         ]
         for release in ("5.2.3", "6.1", "7")
     }

@@ -88,7 +88,8 @@ def check(load):
     try:
         machine = load()
     except fakekfd.ProfileError as error:
-        assert str(error).isprintable()
+        lines = str(error).split("\n")  # one for each mistake, so a value must not start another
+        assert all(line.isprintable() and line.startswith(lines[0].partition(":")[0]) for line in lines)
         return
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029]", machine.dmesg)
     assert fakekfd.loads(machine.to_toml()).gpus == machine.gpus
