@@ -23,6 +23,7 @@ _COMMANDS = {
     "import": ("importing", "Turn pasted reports or sysfs captures into a profile."),
     "capture": ("capture", "Record this host as a profile."),
     "fuzz": ("fuzz", "Search for a machine that breaks a program."),
+    "completion": ("completion", "Print a script that completes fakekfd's commands in a shell."),
 }
 
 _RUN_FAILED = 125

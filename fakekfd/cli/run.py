@@ -42,13 +42,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Never returns, so call it only in a process of its own."""
     command = arguments.command[1:] if arguments.command[0] == "--" else arguments.command
-    state = chosen_machine(arguments)._state
+    machine = chosen_machine(arguments)
+    state = machine._state
     live = Live(state, commands.programs(arguments.commands, state))
     support.check()
     if arguments.commands == "auto" and os.path.basename(command[0]) == "rocminfo":
         from fakekfd.commands.installed import too_old
 
-        if warning := too_old(command[0], state, os.environ):
+        if warning := too_old(command[0], [gpu.gfx for gpu in machine.gpus], os.environ):
             print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 

@@ -1,15 +1,13 @@
 """Says when the host's own rocminfo is too old for the machine, as it then shows fewer GPUs and no error."""
 
 import os
-from collections.abc import Mapping
-
-from fakekfd.kernel.state import State
+from collections.abc import Iterable, Mapping
 
 _LIBRARY = "libhsa-runtime64.so.1"
 _SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib")
 
 
-def too_old(rocminfo: str, state: State, environment: Mapping[str, str]) -> str | None:
+def too_old(rocminfo: str, targets: Iterable[str], environment: Mapping[str, str]) -> str | None:
     """ROCr's library holds the name of each instruction set that it knows."""
     if any(name.startswith("HSA_OVERRIDE_GFX") for name in environment):
         return None
@@ -17,11 +15,12 @@ def too_old(rocminfo: str, state: State, environment: Mapping[str, str]) -> str 
         return None
     from mmap import PROT_READ, mmap
 
-    targets = dict.fromkeys(node.gpu.card.hardware.gfx for node in state.nodes if node.gpu)
     try:
         with open(library, "rb") as file, mmap(file.fileno(), 0, prot=PROT_READ) as code:
             unknown = [
-                name for name in targets if all(code.find(name.encode() + end) < 0 for end in (b"\0", b":"))
+                name
+                for name in dict.fromkeys(targets)
+                if all(code.find(name.encode() + end) < 0 for end in (b"\0", b":"))
             ]
     except (OSError, ValueError):
         return None  # the loader will say what is wrong with it

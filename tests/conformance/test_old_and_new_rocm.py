@@ -43,7 +43,7 @@ def test_from_rocm_7_a_gpu_before_gfx9_stops_the_runtime(name, capsys):
     ("name", "release", "said"),
     [
         ("rx580", "7.0", "would list none"),
-        ("mi300x", "5.2", "leave out node 1 (gfx942)"),
+        ("rx9070xt", "5.2", "leave out node 1 (gfx1201)"),
         ("rx580", "6.4", ""),
     ],
 )
