@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fakekfd.fuzzing.cases import Case, case_of
 from fakekfd.machine import Machine, from_dict, load
 from fakekfd.profile import catalogue
-from fakekfd.strategies.assembly import assembled, plainest
+from fakekfd.strategies.assembly import MAX_PARTITIONABLE, assembled, plainest
 from fakekfd.strategies.bounds import Bounds
 from fakekfd.strategies.card_tables import variants
 from fakekfd.strategies.damage import Fault
@@ -72,6 +72,6 @@ def _boundaries(bounds: Bounds) -> Iterator[Machine | None]:
         if bounds.min_gpus <= gpus <= bounds.max_gpus:
             likely = assembled(plan._replace(gpus=gpus, accelerators="split if needed"), bounds)
             yield likely if likely and len(likely.gpus) == gpus else plain_machine(bounds, gpus)
-    yield assembled(plan._replace(accelerators="crowded"), bounds)
+    yield assembled(plan._replace(accelerators=MAX_PARTITIONABLE), bounds)
     yield assembled(plan._replace(gpus=2, denied=slice(1)), bounds)
     yield from_dict(table, kernel=bounds.kernels[-1])

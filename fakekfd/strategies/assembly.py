@@ -98,12 +98,13 @@ def _with_accelerators(plan: Plan, bounds: Bounds) -> Plan:
         split = Group(_ACCELERATOR | {"partition": "cpx"}, MAX_PARTITIONABLE, hive=others[-1].hive)
         left_over = plan.gpus > _PARTITIONS and plan.gpus % _PARTITIONS > 0
         return plan._replace(groups=[split, *others[-1:] * left_over])
-    if (gpus := plan.gpus + MAX_PARTITIONABLE) > bounds.max_gpus:
+    count = how if isinstance(how, int) else MAX_PARTITIONABLE
+    if (gpus := plan.gpus + count) > bounds.max_gpus:
         return plan
     if how == "overflowing":
         newest = max(bounds.kernels, key=lambda each: kernels.era(each).version)
         plan = plan._replace(kernel=newest, dkms=None)
-    return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, MAX_PARTITIONABLE), *others])
+    return plan._replace(gpus=gpus, groups=[Group(_ACCELERATOR, count), *others])
 
 
 def _booted(table: Table) -> Machine:

@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     denied: slice | None = None  # the GPUs that a container is not granted
     oddity: str | None = None
     settings: Sequence[tuple[str, str, object]] = ()  # table, key and value
-    accelerators: str | None = None
+    accelerators: str | int | None = None
 
 
 def _sometimes(values: Sequence[Value], percent: int) -> st.SearchStrategy[Value | None]:
@@ -94,9 +94,11 @@ _SETTINGS = [
 _DENIED = [slice(1), slice(-1, None), slice(1, None), slice(-1), slice(0, None, 2), slice(1, 2), slice(None)]
 # "unprepared": nobody chose a kernel or module parameters to suit the cards.
 _ODDITIES = [*["no driver"] * 5, *["unprepared"] * 3, "no cards"]
-# How MI300X cards come first. "crowded": eight of them take every DRM minor up to card63 and renderD191.
-# "overflowing": the same on the newest kernel, whose minors go on. The first ones let those shrink.
-_ACCELERATORS = [None, "whole", "split", *["split if needed"] * 20, "crowded", *["overflowing"] * 6]
+# How MI300X cards come first. A number puts so many before the other cards, and eight take every DRM minor up
+# to card63 and renderD191. "overflowing" is eight on the newest kernel, whose minors go on. The order lets
+# each shrink to the next simpler.
+_ACCELERATORS: list[str | int | None] = [None, "whole", "split", *["split if needed"] * 40]
+_ACCELERATORS += [*range(1, 9), *["overflowing"] * 12]
 _GPU_COUNTS = [*[1] * 8, *[2] * 6, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 8, *range(9, 17)]
 _GPU_COUNTS += [9, 11, 17, 17, 24, 32, 33, 33, 48, 64]  # mostly one past a usual limit
 
