@@ -5,28 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from fakekfd.commands import programs
 from fakekfd.errors import ChangeError, FakeKfdError
-from fakekfd.kernel import events, truth
+from fakekfd.kernel import truth
 from fakekfd.kernel.log import dmesg_text
-from fakekfd.kernel.state import EccCount, State
-from fakekfd.live import Live, Trigger
-from fakekfd.profile.schema import PARTITION, Access, Sensors
-from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, PciAddress, Table, shown
+from fakekfd.kernel.state import Change, State
+from fakekfd.live import Live
+from fakekfd.profile.reading import copied
+from fakekfd.profile.values import Choice, Integer, Invalid, Kind, shown
 from fakekfd.unfaked import real_filesystem
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
-    from fakekfd.sandbox.launch import Launch, Sandbox
+    from fakekfd.sandbox.launch import Sandbox
+    from fakekfd.sandbox.spawning import Launch
 
 Commands = Literal["auto", "real", "bundled", "none"]
 Subprocesses = Literal["sandbox", "real", "refuse"]
-
-_ERROR_COUNT = Integer(0, 1 << 31)
 
 
 class Observable:
@@ -67,64 +65,64 @@ class Observable:
 class Changes:
     """What can happen to a running machine. A card is named by its PCI address."""
 
-    def _happen(self, event: events.Event) -> None:
+    def _happen(self, change: Change) -> None:
         raise NotImplementedError
+
+    def _change(self, name: str, /, **arguments: object) -> None:
+        try:
+            plain = {key: copied(value) for key, value in arguments.items()}
+        except Invalid as error:
+            raise ChangeError(str(error)) from None
+        with real_filesystem():
+            self._happen(Change(name, plain))
 
     def unplug(self, pci: str) -> None:
         """Pull a card out. Later nodes move down."""
-        self._happen(partial(events.unplug, address=_address(pci)))
+        self._change("unplug", pci=pci)
 
     def plug(self, pci: str, **card: object) -> None:
         """Put back the card that was there or, given a `[[card]]`'s keys, a new one. Its nodes go last."""
-        self._happen(partial(events.plug, address=_address(pci), table=card))
+        self._change("plug", pci=pci, **card)
 
     def repartition(self, pci: str, mode: str) -> None:
         """Switch to spx, dpx, tpx, qpx or cpx. Unlike a write to sysfs, it works while /dev/kfd is open."""
-        self._happen(
-            partial(events.repartition, address=_address(pci), mode=_parsed("mode", PARTITION, mode))
-        )
+        self._change("repartition", pci=pci, mode=mode)
 
     def unload_driver(self) -> None:
         """Remove the amdgpu module, and with it KFD and its cards' DRM devices."""
-        self._happen(events.unload_driver)
+        self._change("unload_driver")
 
     def load_driver(self) -> None:
-        self._happen(events.load_driver)
+        self._change("load_driver")
 
     def hang(self, pci: str) -> None:
         """A job times out and recovery begins: until `reset`, sensors fail and /dev/kfd cannot be opened."""
-        self._happen(partial(events.hang, address=_address(pci)))
+        self._change("hang", pci=pci)
 
     def reset(self, pci: str) -> None:
-        self._happen(partial(events.reset, address=_address(pci)))
+        self._change("reset", pci=pci)
 
     def ecc_error(
         self, pci: str, *, correctable: int = 0, uncorrectable: int = 0, block: str = "umc"
     ) -> None:
         """Count errors in umc (memory), gfx, sdma or mmhub; with no count, one correctable error."""
-        count = EccCount(
-            _parsed("block", Choice(*events.ECC_BLOCKS), block),
-            _parsed("correctable", _ERROR_COUNT, correctable or int(not uncorrectable)),
-            _parsed("uncorrectable", _ERROR_COUNT, uncorrectable),
-        )
-        self._happen(partial(events.ecc_error, address=_address(pci), added=count))
+        self._change("ecc_error", pci=pci, correctable=correctable, uncorrectable=uncorrectable, block=block)
 
     def set_sensors(self, pci: str, **readings: int | str) -> None:
         """Takes the keys of a card's `sensors`: temperature, power, busy_percent, fan_percent, vram_used."""
-        self._happen(partial(events.set_sensors, address=_address(pci), readings=_keys(Sensors, readings)))
+        self._change("set_sensors", pci=pci, **readings)
 
     def restrict(self, **access: object) -> None:
         """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus=None grants all."""
-        lifted = {"gpus": access.pop("gpus")} if access.get("gpus", ()) is None else {}
-        self._happen(partial(events.restrict, changes=_keys(Access, access) | lifted))
+        self._change("restrict", **access)
 
 
 class ScheduledChanges(Changes):
-    def __init__(self, schedule: Callable[[events.Event], None]) -> None:
+    def __init__(self, schedule: Callable[[Change], None]) -> None:
         self._schedule = schedule
 
-    def _happen(self, event: events.Event) -> None:
-        self._schedule(event)
+    def _happen(self, change: Change) -> None:
+        self._schedule(change)
 
 
 class RunningMachine(Observable, Changes):
@@ -134,6 +132,7 @@ class RunningMachine(Observable, Changes):
         self._live = live
         self._started_sandbox: Sandbox | None = None
         self._on = True
+        self._is_patched = False
 
     @property
     def _state(self) -> State:
@@ -156,15 +155,13 @@ class RunningMachine(Observable, Changes):
             raise ChangeError(f"{shown(os.fspath(path))} is not a file or folder of the fake machine")
         nth = _parsed("nth", Integer(1, 1 << 31), nth)
 
-        def schedule(event: events.Event) -> None:
-            with real_filesystem():
-                self._live.schedule(Trigger(found.path, nth, event))
+        def schedule(change: Change) -> None:
+            self._live.change("schedule", path=found.path, nth=nth, **change._asdict())
 
         return ScheduledChanges(schedule)
 
-    def _happen(self, event: events.Event) -> None:
-        with real_filesystem():
-            self._live.apply(event)
+    def _happen(self, change: Change) -> None:
+        self._live.apply(change)
 
     def _sandbox(self) -> Sandbox:
         if not self._on:
@@ -172,12 +169,14 @@ class RunningMachine(Observable, Changes):
         if self._started_sandbox is None:
             from fakekfd.sandbox.launch import Sandbox
 
-            self._started_sandbox = Sandbox(self._live)
+            self._started_sandbox = Sandbox(self._live, shares_memory=self._is_patched)
         return self._started_sandbox
 
     def _patched(self, subprocesses: Subprocesses) -> AbstractContextManager[None]:
         with real_filesystem():
             from fakekfd.inprocess.patching import patched
+
+        self._is_patched = True
 
         def prepare(*args: Any) -> Launch:
             return self._sandbox().prepare(*args)
@@ -214,15 +213,3 @@ def _parsed(name: str, kind: Kind, value: object, error_class: type[FakeKfdError
         return kind.parse(value)
     except Invalid as error:
         raise error_class(str(error.under(name))) from None
-
-
-def _address(pci: str) -> PciAddress:
-    address: PciAddress = _parsed("pci", ADDRESS, pci)
-    return address
-
-
-def _keys(record: type, given: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return Table(record).parse_keys(given)
-    except Invalid as error:
-        raise ChangeError(str(error)) from None

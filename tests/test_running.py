@@ -1,6 +1,7 @@
 """Changes to a running machine move nodes, generation_id and the log as Linux moves them."""
 
 import errno
+import os
 
 import pytest
 
@@ -84,7 +85,7 @@ def test_repartition_through_sysfs():
         with pytest.raises(OSError, match="Invalid argument"):
             write(kfd, path, mode)
     assert log_lines(kfd)[-1].endswith("requested: SPX, available memory partitions: 4")
-    kfd._live.apply(lambda state: state._replace(kfd_processes=(42,)))
+    kfd._live.change("open_kfd", pid=42, keeper=kfd._live.keeper())
     with pytest.raises(OSError, match="busy"):
         write(kfd, path, "CPX")
 
@@ -123,7 +124,8 @@ def test_hang_blocks_sensors_and_kfd_until_reset():
     kfd.hang(A)
     with pytest.raises(PermissionError):
         read(kfd, busy)
-    assert Files(kfd).find("/dev/kfd").entry.refusal == errno.EINVAL
+    with kfd._patched("real"), pytest.raises(OSError, match="Invalid argument"):
+        os.open("/dev/kfd", os.O_RDWR)
     kfd.reset(A)
     assert (read(kfd, busy), kfd.gpus, Files(kfd).text("generation_id")) == ("0\n", before, "4\n")
     assert log_lines(kfd, "GPU reset")[-1] == f"amdgpu {A}: amdgpu: GPU reset(1) succeeded!"
@@ -181,7 +183,7 @@ def test_an_open_node_file_dies_with_any_topology_change():
 
 def test_attached_copies_share_changes_and_missed_paths():
     kfd = three()
-    other = fakekfd.RunningMachine(Live.attach(kfd._live.share()))
+    other = fakekfd.RunningMachine(Live.join(kfd._live.invitation()))
     other.unplug(A)
     kfd.unplug(B)
     other._live.note_missed("/sys/class/kfd/nothing")

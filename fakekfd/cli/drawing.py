@@ -10,7 +10,7 @@ from rich.tree import Tree
 
 from fakekfd.errors import printable
 from fakekfd.kernel.capabilities import gfx_name
-from fakekfd.kernel.links import PCIE, XGMI, Link, Links, home_node
+from fakekfd.kernel.links import PCIE, XGMI, Links, NodeLink, home_node
 from fakekfd.kernel.pci import blocks_atomics
 from fakekfd.kernel.state import Device, Node, Port, State
 from fakekfd.kernel.truth import readable
@@ -171,7 +171,7 @@ def _row(state: State, group: Group) -> list[str]:
 def _link_matrix(state: State, groups: list[Group]) -> Table:
     links = Links(state)
 
-    def described(link: Link) -> str:
+    def described(link: NodeLink) -> str:
         return f"{ {PCIE: 'PCIe', XGMI: 'XGMI'}.get(link.kind, 'CPU') } {link.weight}"
 
     def row(group: Group) -> list[str]:

@@ -1,4 +1,4 @@
-"""The tree through pyfakefs, for Python code in this process.
+"""The machine for Python code in this process: stand-ins for the standard library's functions.
 
 Modules here reach the host through `posix` and `_io`, which neither this package nor pyfakefs ever replaces.
 """

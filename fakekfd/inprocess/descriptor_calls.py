@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import posix
+import stat
 import termios
 from collections.abc import Sequence
 from functools import partial
@@ -11,38 +12,29 @@ from typing import Any
 
 from fakekfd.errors import os_error
 from fakekfd.inprocess import descriptors
-from fakekfd.inprocess.descriptions import Description, OpenAttribute
 from fakekfd.inprocess.detours import active, instead_of, on_descriptor
 from fakekfd.inprocess.view import View
+from fakekfd.tree.entries import PAGE
+from fakekfd.vfs.files import OpenFile, check_splice
 
 _real_ioctl = partial(fcntl.ioctl)  # pyfakefs would replace the bare function
-_ON_ANY_DESCRIPTOR = (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
 _IOCTL_COPY = 1024  # fcntl.ioctl copies a buffer up to this size into one of this size
+_LARGEST_COPY = 1 << 16
 
 
-def _for_reading(description: Description, *numbers: int) -> Description:
-    if not description.readable or min(numbers, default=0) < 0:
-        raise os_error(errno.EINVAL if description.readable else errno.EBADF)
-    return description
-
-
-@on_descriptor("read")
-def _read(description: Description, fd: int, length: int) -> bytes:
-    return _for_reading(description, length).read(length)
-
-
-@on_descriptor("pread")
-def _pread(description: Description, fd: int, length: int, offset: int) -> bytes:
-    return _for_reading(description, length, offset).read_at(length, offset)
+@on_descriptor("read", "pread")
+def _read(view: View, file: OpenFile, fd: int, length: int, offset: int | None = None) -> bytes:
+    if min(length, offset or 0) < 0:
+        raise os_error(errno.EINVAL)
+    return view.read(file, length, offset)
 
 
 @on_descriptor("readv", "preadv")
 def _readv(
-    description: Description, fd: int, buffers: Sequence[Any], offset: Any = None, flags: int = 0
+    view: View, file: OpenFile, fd: int, buffers: Sequence[Any], offset: int = -1, flags: int = 0
 ) -> int:
     targets = [memoryview(buffer).cast("B") for buffer in buffers]
-    size = sum(map(len, targets))
-    rest = data = _read(description, fd, size) if offset is None else _pread(description, fd, size, offset)
+    rest = data = _read(view, file, fd, sum(map(len, targets)), None if offset == -1 else offset)
     for target in targets:
         part, rest = rest[: len(target)], rest[len(target) :]
         target[: len(part)] = part
@@ -50,42 +42,47 @@ def _readv(
 
 
 @on_descriptor("readinto")
-def _readinto(description: Description, fd: int, buffer: Any) -> int:
-    return _readv(description, fd, [buffer])
+def _readinto(view: View, file: OpenFile, fd: int, buffer: Any) -> int:
+    return _readv(view, file, fd, [buffer])
 
 
 @on_descriptor("write", "pwrite")
-def _write(description: Description, fd: int, data: Any, offset: int | None = None) -> int:
-    if not description.writable:
-        raise os_error(errno.EBADF)
-    position = description.position
-    written = description.write(bytes(memoryview(data)))
-    if offset is not None:
-        description.position = position
-    return written
+def _write(view: View, file: OpenFile, fd: int, data: Any, offset: int | None = None) -> int:
+    return file.write(bytes(memoryview(data)), offset)
 
 
 @on_descriptor("writev", "pwritev")
 def _writev(
-    description: Description, fd: int, buffers: Sequence[Any], offset: Any = None, flags: int = 0
+    view: View, file: OpenFile, fd: int, buffers: Sequence[Any], offset: int = -1, flags: int = 0
 ) -> int:
-    return _write(description, fd, b"".join(buffers), offset)
+    return file.write(b"".join(buffers), None if offset == -1 else offset)
 
 
 @on_descriptor("lseek")
-def _lseek(description: Description, fd: int, position: int, whence: int) -> int:
-    return description.seek(position, whence)
-
-
-@on_descriptor("fstat")
-def _fstat(description: Description, fd: int) -> os.stat_result:
-    return description.inode.status()
+def _lseek(view: View, file: OpenFile, fd: int, position: int, whence: int) -> int:
+    position = file.seek(position, whence)
+    descriptors.refresh(file)
+    return position
 
 
 @on_descriptor("ftruncate")
-def _ftruncate(description: Description, fd: int, length: int) -> None:
-    if not description.writable or not isinstance(description, OpenAttribute):
-        raise os_error(errno.EINVAL)
+def _ftruncate(view: View, file: OpenFile, fd: int, length: int) -> None:
+    file.truncate()
+
+
+@on_descriptor("fsync", "fdatasync")
+def _fsync(view: View, file: OpenFile, fd: int) -> None:
+    file.sync()
+
+
+@on_descriptor("get_blocking")
+def _get_blocking(view: View, file: OpenFile, fd: int) -> bool:
+    return file.blocking
+
+
+@on_descriptor("set_blocking")
+def _set_blocking(view: View, file: OpenFile, fd: int, blocking: bool) -> None:
+    file.set_flags(file.flags & ~os.O_NONBLOCK if blocking else file.flags | os.O_NONBLOCK)
 
 
 @instead_of(posix.close)
@@ -103,60 +100,73 @@ def _closerange(view: View, low: int, high: int, /) -> None:
 def _before_closing(low: int, high: int) -> None:
     """A daemon closes all that it inherited, and goes on with a copy of the machine."""
     for view in active:
-        if any(low <= each < high for each in view.live.descriptors):
+        if (journal := view.live.journal) and any(low <= each < high for each in journal.descriptors):
             view.live.close()
 
 
 @on_descriptor("dup")
-def _dup(description: Description, fd: int) -> int:
-    return descriptors.attach(posix.dup(fd), description)
+def _dup(view: View, file: OpenFile, fd: int) -> int:
+    return descriptors.attach(posix.dup(fd), file)
 
 
 @on_descriptor("dup2")
-def _dup2(description: Description, fd: int, fd2: int, inheritable: bool = True) -> int:
-    return descriptors.attach(posix.dup2(fd, fd2, inheritable), description)
+def _dup2(view: View, file: OpenFile, fd: int, fd2: int, inheritable: bool = True) -> int:
+    return descriptors.attach(posix.dup2(fd, fd2, inheritable), file)
 
 
-def _not_between_kernel_files(original: Any, names: tuple[str, str]) -> None:
-    """These would copy the stand-in's bytes. Callers such as shutil.copyfile fall back on read and write."""
+def _copying(name: str, parameters: tuple[str, ...], source: str, target: str, offset: str) -> None:
+    """The real function would copy the carrier's bytes."""
 
     def routed(view: View, *args: Any, **kwargs: Any) -> Any:
-        if any(map(descriptors.find, (*args[:2], *map(kwargs.get, names)))):
-            raise os_error(errno.EXDEV if original.__name__ == "copy_file_range" else errno.EINVAL)
-        return original(*args, **kwargs)
+        given = dict(zip(parameters, args, strict=False)) | kwargs
+        reader, writer = descriptors.find(given.get(source)), descriptors.find(given.get(target))
+        if not (reader or writer):
+            return getattr(posix, name)(*args, **kwargs)
+        if name == "copy_file_range":
+            raise os_error(errno.EXDEV)
+        has_pipe = stat.S_ISFIFO(posix.fstat(given[target if reader else source]).st_mode)
+        check_splice(reader, writer, name == "sendfile" or has_pipe)
+        size, start = min(given["count"], _LARGEST_COPY if reader else PAGE), given.get(offset)
+        if reader:
+            data = view.read(reader, size, reader.position if start is None else start)
+        else:
+            data = (
+                posix.read(given[source], size) if start is None else posix.pread(given[source], size, start)
+            )
+        count = writer.write(data) if writer else posix.write(given[target], data)
+        if reader and start is None:
+            reader.position += count
+        return count
 
-    if original:
-        instead_of(original)(routed)
+    if hasattr(posix, name):
+        instead_of(getattr(posix, name))(routed)
 
 
-_not_between_kernel_files(getattr(posix, "sendfile", None), ("out_fd", "in_fd"))
-_not_between_kernel_files(getattr(posix, "copy_file_range", None), ("src", "dst"))
-_not_between_kernel_files(getattr(posix, "splice", None), ("src", "dst"))
-
-
-def _behind(file: Any) -> Description | None:
-    return descriptors.find(file.fileno() if hasattr(file, "fileno") else file)
+_copying("sendfile", ("out_fd", "in_fd", "offset", "count"), "in_fd", "out_fd", "offset")
+_copying("splice", ("src", "dst", "count", "offset_src"), "src", "dst", "offset_src")
+_copying("copy_file_range", ("src", "dst"), "src", "dst", "offset_src")
 
 
 @instead_of(fcntl.fcntl)
 def _fcntl(view: View, fd: Any, cmd: int, arg: Any = 0, /) -> Any:
+    file = descriptors.find(descriptors.number_of(fd))
+    if file and cmd == fcntl.F_GETFL:
+        return file.flags
+    if file and cmd == fcntl.F_SETFL:
+        file.set_flags(arg)
+        return 0
     result = descriptors.real_fcntl(fd, cmd, arg)
-    if description := _behind(fd):
-        if cmd in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
-            descriptors.attach(result, description)
-        elif cmd == fcntl.F_GETFL:
-            return result & ~os.O_ACCMODE | description.flags & os.O_ACCMODE
+    if file and cmd in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
+        descriptors.attach(result, file)
     return result
 
 
 @instead_of(fcntl.ioctl)
 def _fcntl_ioctl(view: View, fd: Any, request: int, arg: Any = 0, mutate_flag: bool = True, /) -> Any:
-    description = _behind(fd)
-    if description is None or request in _ON_ANY_DESCRIPTOR:
+    file = descriptors.find(descriptors.number_of(fd))
+    if file is None or request in (termios.FIOCLEX, termios.FIONCLEX):
         return _real_ioctl(fd, request, arg, mutate_flag)
-    call = getattr(description, "ioctl", None)
-    if call is None:
-        raise os_error(errno.ENOTTY)
+    call = partial(view.calls.ioctl, file)
     if hasattr(arg, "__index__"):
         return call(request, arg.__index__())
     given = memoryview(arg.encode() if isinstance(arg, str) else arg)

@@ -1,47 +1,82 @@
 """Which descriptors stand for the machine's files. Each is a real one, so numbers never collide."""
 
+import errno
 import fcntl
 import os
 import posix
+import select
+import threading
+from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING
 
+from fakekfd.anonymous import anonymous_file
+from fakekfd.errors import os_error
+from fakekfd.inprocess.following import Following
+from fakekfd.live import Live
 from fakekfd.unfaked import active_patcher
-
-if TYPE_CHECKING:
-    from fakekfd.inprocess.descriptions import Description
-    from fakekfd.inprocess.view import View
+from fakekfd.vfs.carriers import BEYOND_TWIN, TWIN, ReadinessPipe, is_unread, needs_twin
+from fakekfd.vfs.files import OpenFile
 
 # pyfakefs's `fs` numbers its own descriptors from 3, whatever the process has open.
 _ABOVE_PYFAKEFS = 200
 
 real_fcntl = partial(fcntl.fcntl)  # pyfakefs would replace the bare function
-_table: dict[int, tuple["Description", int]] = {}
 
 
-def create(description: "Description") -> int:
-    descriptor = description.open_backing()
+class _LivePipe(ReadinessPipe):
+    """Keeps up with the changes of every thread and process."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._lock = threading.RLock()
+        self._following: Following | None = None
+        self._closed = False
+        super().__init__(file, posix.pipe())
+        file.live.listeners.append(self.update)
+
+    def update(self) -> None:
+        with self._lock:
+            if not self._closed:
+                super().update()
+                if not (self._following or self.file.readiness() & select.POLLIN):
+                    self._following = Following(self.file.live)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self.file.live.listeners.remove(self.update)
+        if self._following:
+            self._following.close()
+        super().close()
+
+
+_table: dict[int, tuple[OpenFile, int]] = {}  # with the carrier's inode
+_counts: Counter[OpenFile] = Counter()
+_pipes: dict[OpenFile, _LivePipe] = {}
+_twins: set[int] = set()
+
+
+def create(file: OpenFile) -> int:
+    if file.streams:
+        descriptor = _pipe_for(file)
+    else:
+        descriptor = anonymous_file("fakekfd")
+        file.equip(descriptor)
     if active_patcher():
         low, descriptor = descriptor, real_fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _ABOVE_PYFAKEFS)
         posix.close(low)
-    if description.flags & os.O_NONBLOCK:
-        posix.set_blocking(descriptor, False)
-    return attach(descriptor, description)
+    return attach(descriptor, file)
 
 
-def attach(descriptor: int, description: "Description") -> int:
-    if description.descriptors != {descriptor}:
-        forget(descriptor)
-    _table[descriptor] = (description, posix.fstat(descriptor).st_ino)
-    description.descriptors.add(descriptor)
+def attach(descriptor: int, file: OpenFile) -> int:
+    _counts[file] += 1
+    forget(descriptor)
+    _table[descriptor] = (file, posix.fstat(descriptor).st_ino)
     return descriptor
 
 
-def find(descriptor: object) -> "Description | None":
-    known = _table.get(descriptor) if isinstance(descriptor, int) else None
-    if known is None:
+def find(descriptor: object) -> OpenFile | None:
+    if not isinstance(descriptor, int) or (known := _table.get(descriptor)) is None:
         return None
-    assert isinstance(descriptor, int)
     # Native code may have closed it, and the number may since have gone to a file of the host.
     try:
         if posix.fstat(descriptor).st_ino == known[1]:
@@ -52,16 +87,50 @@ def find(descriptor: object) -> "Description | None":
     return None
 
 
-def path_of(descriptor: int) -> str | None:
-    description = find(descriptor)
-    return description.inode.location if description else None
+def number_of(given: object) -> object:
+    return given.fileno() if hasattr(given, "fileno") else given
+
+
+def make_pollable(given: object) -> None:
+    """Put a carrier at the descriptor that polls as its file would."""
+    descriptor = number_of(given)
+    if not (isinstance(descriptor, int) and (file := find(descriptor)) and file.pollable):
+        return
+    if file.streams or descriptor in _twins:
+        file.live.state  # noqa: B018 (catches up with other processes' changes)
+        return
+    if needs_twin(file) and not posix.access(TWIN, os.R_OK):
+        file.live.note_missed(f"poll of {file.path}, which needs the host's /sys")
+        raise os_error(errno.ENOSYS)
+    carrier = posix.open(TWIN, os.O_RDONLY) if needs_twin(file) else _pipe_for(file)
+    posix.dup2(carrier, descriptor, posix.get_inheritable(descriptor))
+    posix.close(carrier)
+    attach(descriptor, file)
+    if needs_twin(file):
+        posix.lseek(descriptor, BEYOND_TWIN, os.SEEK_SET)
+        _twins.add(descriptor)
+        refresh(file)
+
+
+def refresh(file: OpenFile) -> None:
+    """After a call that may have changed what poll reports."""
+    if pipe := _pipes.get(file):
+        pipe.update()
+    for descriptor in list(_twins):
+        if find(descriptor) is file and not is_unread(file):
+            posix.pread(descriptor, 1, 0)
 
 
 def forget(descriptor: int) -> None:
+    _twins.discard(descriptor)
     if known := _table.pop(descriptor, None):
-        known[0].descriptors.discard(descriptor)
-        if not known[0].descriptors:
-            known[0].release()
+        file = known[0]
+        _counts[file] -= 1
+        if not _counts[file]:
+            del _counts[file]
+            if pipe := _pipes.pop(file, None):
+                pipe.close()
+            file.release()
 
 
 def close(descriptor: int) -> None:
@@ -69,8 +138,14 @@ def close(descriptor: int) -> None:
     posix.close(descriptor)
 
 
-def forget_all(view: "View") -> None:
+def forget_all(live: Live) -> None:
     """The descriptors stay open: closing them is up to the code that opened them."""
-    for descriptor, (description, _) in list(_table.items()):
-        if description.view is view:
+    for descriptor, (file, _) in list(_table.items()):
+        if file.live is live:
             forget(descriptor)
+
+
+def _pipe_for(file: OpenFile) -> int:
+    if file not in _pipes:
+        _pipes[file] = _LivePipe(file)
+    return posix.dup(_pipes[file].reader)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from fakekfd.inprocess import descriptors
 from fakekfd.inprocess.view import View
+from fakekfd.tree.paths import Place
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -42,6 +43,9 @@ class Detour:
     def __eq__(self, other: object) -> bool:
         return other is self or other is self.__wrapped__
 
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self.__wrapped__)
+
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
 
@@ -71,6 +75,32 @@ def instead_of(original: Any) -> Callable[[Handler], Handler]:
     return register
 
 
+def instead_of_class(original: type, *also: type) -> Callable[[Handler], Handler]:
+    """The stand-in is a class, so that a module imported during a patch can subclass it.
+
+    Instances of the original, and of the classes in `also`, count as its own.
+    """
+
+    def register(handler: Handler) -> Handler:
+        class StandsIn(type):
+            def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+                return detour(*args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
+
+            def __instancecheck__(cls, instance: object) -> bool:
+                return cls.__subclasscheck__(type(instance))
+
+            def __subclasscheck__(cls, subclass: type) -> bool:
+                if cls is stand_in:
+                    return issubclass(subclass, (original, *also))
+                return super().__subclasscheck__(subclass)
+
+        detour, stand_in = Detour(original, handler), StandsIn(original.__name__, (original,), {})
+        replace(original, stand_in)
+        return handler
+
+    return register
+
+
 def _for_each(names: tuple[str, ...], route: Callable[[Any, Any], Any]) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         for name in names:
@@ -86,12 +116,11 @@ def on_path(
     follow: bool = True,
     keyword: str = "path",
     default: str | None = None,
-    shared: tuple[str, ...] = (),
+    is_ours: Callable[[Place], bool] = lambda place: place.fake,
 ) -> Callable[[Handler], Handler]:
     """For os functions whose first argument is a path or a descriptor.
 
-    The handler gets the view, the Place and the other arguments, unless the path is the host's. Folders that
-    the host has too count as the host's, except those below `shared`.
+    The handler gets the view, the Place and the other arguments, unless the place is the host's.
     """
 
     def route(original: Any, handler: Any) -> Any:
@@ -102,23 +131,15 @@ def on_path(
                 kwargs.get("dir_fd"),
                 follow and kwargs.get("follow_symlinks", True),
             )
-            if place is None:
-                return original(*args, **kwargs)
-            ours = not place.on_host or (place.overlay and f"{place.path}/".startswith(shared))
-            if not ours and not place.redirected:
+            if place is None or not ((ours := is_ours(place)) or place.diverted):
                 return original(*args, **kwargs)
             kwargs.pop(keyword, None)
-            try:
+            with naming(None if keyword == "fd" else given):
                 if not ours:
-                    return spelled_like(given, original(place.path, *args[1:], **kwargs))
+                    return spelled_like(given, original(view.real(place.path), *args[1:], **kwargs))
                 kwargs.pop("dir_fd", None)
                 kwargs.pop("follow_symlinks", None)
-                if place.on_host and place.overlay:
-                    place = place._replace(inode=view.filesystem.inode(place.path, place.overlay))
                 return spelled_like(given, handler(view, place, *args[1:], **kwargs))
-            except OSError as error:
-                error.filename = name_for_errors(given)
-                raise
 
         return routed
 
@@ -126,16 +147,33 @@ def on_path(
 
 
 def on_descriptor(*names: str) -> Callable[[Handler], Handler]:
-    """The handler gets the Description, the descriptor and the other arguments, unless it is the host's."""
+    """The handler gets the view, the OpenFile, the descriptor and the rest, unless the file is the host's."""
 
     def route(original: Any, handler: Any) -> Any:
         def routed(view: View, /, *args: Any, **kwargs: Any) -> Any:
-            description = descriptors.find(args[0] if args else kwargs.get("fd"))
-            return handler(description, *args, **kwargs) if description else original(*args, **kwargs)
+            file = descriptors.find(args[0] if args else kwargs.get("fd"))
+            return handler(view, file, *args, **kwargs) if file else original(*args, **kwargs)
 
         return routed
 
     return _for_each(names, route)
+
+
+class naming:
+    """Gives an OSError the paths that the caller gave, as Python's own functions do."""
+
+    def __init__(self, *given: Any) -> None:
+        self._given = given
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, OSError):
+            for attribute, given in zip(("filename", "filename2"), self._given, strict=False):
+                setattr(error, attribute, name_for_errors(given))
+                if given is None:
+                    delattr(error, attribute)
 
 
 def name_for_errors(given: Any) -> Any:

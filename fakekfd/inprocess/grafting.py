@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from types import MethodType
 from typing import Any
 
@@ -19,7 +19,7 @@ from pyfakefs.fake_os import FakeOsModule
 from fakekfd.errors import os_error
 from fakekfd.inprocess import descriptors
 from fakekfd.inprocess.detours import Detour, active, stand_ins
-from fakekfd.inprocess.inodes import Entries, MachineFilesystem
+from fakekfd.inprocess.inodes import Entries
 from fakekfd.tree.entries import Overlay
 
 # The working directory is pyfakefs's, and its filesystem refuses these by itself once the machine is in it.
@@ -34,7 +34,7 @@ class _Grafted(MutableMapping[str, FakeFile]):
         self._folder, self._path, self._graft = folder, path, graft
 
     def _machine(self) -> Entries:
-        return Entries(active[-1].filesystem, self._path or "/")
+        return Entries(active[-1].live, self._path or "/", self._folder.filesystem)
 
     def _shows(self, name: str, machine: Entries) -> bool:
         return not (isinstance(machine.directory, Overlay) and machine.directory.hides(name))
@@ -95,27 +95,26 @@ class _Method:
 
 def _on_machine(filesystem: FakeFilesystem, given: Any, dir_fd: int | None) -> Any:
     """The argument as the stand-in needs it, or None if it names something of pyfakefs's."""
-    if isinstance(filesystem, MachineFilesystem):
-        return None
     if not isinstance(given, str | bytes | os.PathLike):
-        return given if descriptors.find(given.fileno() if hasattr(given, "fileno") else given) else None
+        return given if descriptors.find(descriptors.number_of(given)) else None
     path = os.fsdecode(given)
     if not path.startswith("/"):
-        base = filesystem.cwd if dir_fd is None else descriptors.path_of(dir_fd)
+        folder = descriptors.find(dir_fd)
+        base = filesystem.cwd if dir_fd is None else folder and folder.path
         if not base or not path:
             return None
         path = f"{base}/{path}"
         given = os.fsencode(path) if isinstance(given, bytes) else path
     found = active[-1].live.tree.resolve(path, follow=False)
-    return given if found.error or (found.entry and not isinstance(found.entry, Overlay)) else None
+    return given if found.fake else None
 
 
 def _import_ahead() -> None:
     """A module first imported under `fs` would keep a fake `os`, and later be imported a second time."""
-    for name in ("inprocess", "ioctls", "kernel", "tree"):
+    for name in ("inprocess", "drivers", "kernel", "live", "tree", "vfs"):
         package = import_module(f"fakekfd.{name}")
-        for module in iter_modules(package.__path__):
-            import_module(f"{package.__name__}.{module.name}")
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
 
 
 class Graft:
@@ -159,7 +158,7 @@ class Graft:
         for folder, grafted in self._joined:
             folder._entries = grafted.own
         for own, name in reversed(self._made):
-            if not own[name].entries:
+            if name in own and not own[name].entries:
                 del own[name]
 
     def _adopt(self, filesystem: FakeFilesystem) -> None:

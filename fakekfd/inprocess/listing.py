@@ -1,6 +1,5 @@
 """os.listdir and os.scandir, and so os.walk, glob and pathlib."""
 
-import errno
 import os
 import posix
 import stat
@@ -9,12 +8,11 @@ from functools import partial
 from types import GenericAlias
 from typing import Any
 
-from fakekfd.errors import os_error
-from fakekfd.inprocess import descriptors
-from fakekfd.inprocess.detours import instead_of, name_for_errors
-from fakekfd.inprocess.view import Place, View, host_folder
-from fakekfd.tree.entries import Directory
-from fakekfd.tree.paths import names_in
+from fakekfd.inprocess import descriptors, path_calls
+from fakekfd.inprocess.detours import instead_of, name_for_errors, naming
+from fakekfd.inprocess.view import View, host_folder
+from fakekfd.tree.paths import Place
+from fakekfd.vfs import folders, status
 
 
 @instead_of(posix.listdir)
@@ -38,34 +36,32 @@ def _scandir(view: View, path: Any = None) -> Any:
 
 def _host_entry(view: View, folder: Any, entry: Any) -> Any:
     """The host's own entry would follow a link into the machine as the host sees it."""
-    if entry.is_symlink() and view.locate(entry.path, folder if isinstance(folder, int) else None):
+    if entry.is_symlink() and _concerns_us(
+        view.locate(entry.path, folder if isinstance(folder, int) else None)
+    ):
         above = host_folder(folder) if isinstance(folder, int) else os.path.dirname(os.fsdecode(entry.path))
         return DirEntry(view, entry.name, entry.path, os.path.realpath(above or "."))
     return entry
 
 
+def _concerns_us(place: Place | None) -> Place | None:
+    return place if place and (place.fake or place.entry or place.diverted) else None
+
+
 def _locate(view: View, path: Any) -> Place | None:
     if isinstance(path, int) and not descriptors.find(path):
         place = view.locate(host_folder(path))
-        return place if place and place.overlay else None
-    return view.locate("." if path is None else path)
+        return place if place and place.entry and not place.fake else None
+    return _concerns_us(view.locate("." if path is None else path))
 
 
 def _names(view: View, place: Place, given: Any) -> list[Any]:
-    try:
-        if place.overlay or not place.on_host:
-            view.live.count_read(place.path)
-            place = view.locate(place.path) or place  # that may have set off a change
-        if place.on_host:
-            names = posix.listdir(place.path)
-            names = names_in(place.overlay, names) if place.overlay else names
-        elif isinstance((inode := view.existing(place)).entry, Directory):
-            names = list(inode.entries)
+    with naming(given):
+        if place.fake or place.entry:
+            status.existing(view.live, place)
+            names = folders.names(view.live, place.path)
         else:
-            raise os_error(errno.ENOTDIR)
-    except OSError as error:
-        error.filename = name_for_errors(given)
-        raise
+            names = posix.listdir(view.real(place.path))
     return list(map(os.fsencode, names)) if isinstance(name_for_errors(given), bytes) else names
 
 
@@ -94,15 +90,12 @@ class DirEntry:
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         if follow_symlinks not in self._statuses:
             place = self._view.locate(self._location, follow=follow_symlinks) or Place(self._location)
-            try:
+            with naming(self.path):
                 self._statuses[follow_symlinks] = (
-                    posix.stat(place.path, follow_symlinks=follow_symlinks)
-                    if place.on_host
-                    else self._view.existing(place).status()
+                    path_calls.stat(self._view, place)
+                    if place.fake
+                    else posix.stat(self._view.real(place.path), follow_symlinks=follow_symlinks)
                 )
-            except OSError as error:
-                error.filename = self.path
-                raise
         return self._statuses[follow_symlinks]
 
     def inode(self) -> int:
@@ -122,8 +115,8 @@ class DirEntry:
 
     def _is(self, kind: Callable[[int], bool], follow: bool) -> bool:
         place = self._view.locate(self._location, follow=follow)
-        if place and place.inode:  # a full stat would build the folder, to count its links
-            return kind(place.inode.stat_result.st_mode)
+        if place and place.entry:  # a full stat would build the folder, to count its links
+            return kind(place.entry.file_type)
         try:
             return kind(self.stat(follow_symlinks=follow).st_mode)
         except FileNotFoundError:

@@ -3,11 +3,21 @@
 import os
 import platform
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 # Importing these registers their stand-ins.
-from fakekfd.inprocess import descriptor_calls, listing, mutations, path_calls, spawning, streams  # noqa: F401
+from fakekfd.inprocess import (  # noqa: F401
+    descriptor_calls,
+    listing,
+    mutations,
+    path_calls,
+    polling,
+    spawning,
+    streams,
+    system_calls,
+)
 from fakekfd.inprocess.detours import active, stand_ins
 from fakekfd.inprocess.grafting import Graft
 from fakekfd.inprocess.references import References
@@ -17,60 +27,64 @@ from fakekfd.unfaked import real_filesystem
 
 _lock = threading.RLock()
 _references = References(list(stand_ins.values()))
-_undo = ExitStack()
-_saved_variables: list[dict[str, str]] = []  # what each active patch puts back
+_undo: list[Callable[[], object]] = []  # each may be called twice
 
 
 @contextmanager
 def patched(live: Live, *, subprocesses: str, prepare: Prepare) -> Iterator[None]:
     """Every thread of this process sees the machine. Of several patches, the latest one counts."""
-    view = View(live, subprocesses, prepare, threading.get_ident())
+    view = View(live, subprocesses, prepare)
     try:
-        with _lock:
-            _enter(view)
+        _enter(view)
         yield
     finally:
         try:
-            view.close()
+            _leave(view)
         finally:
-            with _lock:
-                _leave(view)
+            _leave(view)  # an interrupt may have cut the first short
 
 
 def _divert() -> None:
     """What the first patch does, and the last to leave undoes."""
     graft = Graft()
     with real_filesystem():
-        _undo.callback(_references.restore)
+        replacements = spawning.replacements()
+        _undo.append(_references.restore)
         _references.divert()
-        for owner, name, replacement in spawning.REPLACEMENTS:
-            _undo.callback(setattr, owner, name, vars(owner)[name])
+        for owner, name, replacement in replacements:
+            _undo.append(partial(setattr, owner, name, vars(owner).get(name) or getattr(owner, name)))
             setattr(owner, name, replacement)
-        _undo.callback(graft.undo)
+        _undo.append(graft.undo)
         graft.start()
 
 
 def _enter(view: View) -> None:
-    _saved_variables.append(_take_variables())
-    active.append(view)
-    _forget_uname()
-    if len(active) == 1:
-        _divert()
+    spawning.retire_workers(view)
+    with _lock:
+        view.saved_variables = _runtime_variables()
+        active.append(view)
+        _set_runtime_variables({})
+        _forget_uname()
+        if len(active) == 1:
+            _divert()
 
 
 def _leave(view: View) -> None:
-    position = active.index(view)
-    if len(active) == 1:
+    if view not in active:
+        return
+    spawning.retire_workers(view)
+    view.close()
+    with _lock:
+        if active[-1] is view:
+            _set_runtime_variables(view.saved_variables)
+        else:  # another thread's patch began later and goes on
+            active[active.index(view) + 1].saved_variables = view.saved_variables
         with real_filesystem():
-            _undo.close()
-    del active[position]
-    _forget_uname()
-    saved = _saved_variables.pop(position)
-    if position < len(active):  # another thread's patch began later and goes on
-        _saved_variables[position] = saved
-    else:
-        _take_variables()
-        os.environ.update(saved)
+            while len(active) == 1 and _undo:
+                _undo[-1]()
+                _undo.pop()
+        _forget_uname()
+        active.remove(view)
 
 
 def _share_with_child() -> None:
@@ -79,17 +93,27 @@ def _share_with_child() -> None:
         view.live.share()
 
 
-os.register_at_fork(before=_share_with_child)
+def _in_child() -> None:
+    for view in active:
+        view.after_fork()
 
 
-def _take_variables() -> dict[str, str]:
-    """Remove the variables that steer GPU runtimes: the host's settings say nothing about this machine."""
-    names = [
-        name
+os.register_at_fork(before=_share_with_child, after_in_child=_in_child)
+
+
+def _runtime_variables() -> dict[str, str]:
+    """Those that steer GPU runtimes. The host's settings say nothing about this machine."""
+    return {
+        name: os.environ[name]
         for name in os.environ
         if name.endswith("_VISIBLE_DEVICES") or name.startswith("HSA_") or name == "GPU_DEVICE_ORDINAL"
-    ]
-    return {name: os.environ.pop(name) for name in names}
+    }
+
+
+def _set_runtime_variables(variables: dict[str, str]) -> None:
+    for name in _runtime_variables():
+        del os.environ[name]
+    os.environ.update(variables)
 
 
 def _forget_uname() -> None:

@@ -1,7 +1,8 @@
 """Swaps every reference to a standard function for its stand-in, and back.
 
-A reference is a module's global, a class's attribute or a function's default argument. Each module is
-searched once, and again when it has grown, so that a patch costs little more than the swaps themselves.
+A reference is a module's global, a class's attribute, a function's default argument, or an item of a small
+table that a global holds. Each module is searched once, and again when it has grown, so that a patch costs
+little more than the swaps themselves.
 """
 
 import sys
@@ -14,6 +15,7 @@ _LEFT_ALONE = (
     *("posix.", "_io.", "importlib._bootstrap", "_frozen_importlib", "zipimport."),
     *("fakekfd.inprocess.", "pyfakefs."),
 )
+_LARGEST_TABLE = 16
 _Swaps = Mapping[int, Any]  # by the id of what is to be replaced
 
 
@@ -92,7 +94,20 @@ class References:
                 self._search_function(value, found)
             elif issubclass(type(value), type) and vars(value).get("__module__") == namespace.get("__name__"):
                 self._search_class(value, found)
+            elif type(value) is dict:
+                self._search_table(value, found)
+            elif (
+                vars(type(value)).get("__module__") == namespace.get("__name__")
+                and type(value).__dictoffset__
+            ):
+                for attribute in list(object.__getattribute__(value, "__dict__").values()):
+                    self._search_table(attribute, found)
         return found
+
+    def _search_table(self, table: object, found: _Holders) -> None:
+        """numpy.loadtxt finds `open` in one."""
+        if type(table) is dict and len(table) <= _LARGEST_TABLE:
+            found.items += [(table, key) for key, value in list(table.items()) if id(value) in self._known]
 
     def _search_class(self, owner: type, found: _Holders) -> None:
         for name, attribute in list(vars(owner).items()):

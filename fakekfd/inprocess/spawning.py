@@ -1,6 +1,6 @@
 """Programs that the patched code starts: on the machine, on the host, or not at all."""
 
-import multiprocessing.util
+import _posixsubprocess
 import os
 import posix
 import shlex
@@ -10,25 +10,28 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing.context import ForkServerProcess, SpawnProcess
 from typing import Any
 
 from fakekfd.errors import SandboxError
 from fakekfd.inprocess.detours import active, instead_of
-from fakekfd.inprocess.view import Launch, View
+from fakekfd.inprocess.view import Spawn, View
 from fakekfd.unfaked import real_filesystem
 
 _SHELL = "/bin/sh"
 _real_execute_child = subprocess.Popen._execute_child  # type: ignore[attr-defined]
-_real_spawn_worker = multiprocessing.util.spawnv_passfds
+_real_fork_exec = _posixsubprocess.fork_exec
 _real_start_served_worker = ForkServerProcess._Popen
 
 
-class _Thread(threading.local):
+class _Launching(threading.local):
     launching = False  # what this thread spawns now is already settled
 
 
-_thread = _Thread()
+_thread = _Launching()
 
 
 @contextmanager
@@ -40,7 +43,7 @@ def _launching() -> Iterator[None]:
         _thread.launching = before
 
 
-def _plan(view: View, executable: Any, argv: Sequence[Any], env: Any, cwd: Any = None) -> Launch | None:
+def _plan(view: View, executable: Any, argv: Sequence[Any], env: Any, cwd: Any = None) -> Spawn | None:
     """What to spawn instead, or None to spawn what was asked for."""
     if _thread.launching or view.subprocesses == "real":
         return None
@@ -88,13 +91,26 @@ def _execute_child(
         )
 
 
-def _spawn_worker(path: Any, args: Any, passfds: Any) -> int:
-    """multiprocessing goes below Popen. Its resource tracker serves the whole process, so it is left out."""
-    if "--multiprocessing-fork" not in args:
-        return _real_spawn_worker(path, args, passfds)
-    worker = subprocess.Popen(args, executable=path, pass_fds=list(map(int, passfds)), restore_signals=False)
-    worker.returncode = 0  # multiprocessing waits for it, so Popen must not
-    return worker.pid
+@instead_of(_posixsubprocess.fork_exec)
+def _fork_exec(
+    view: View, args: Any, paths: Any, close_fds: bool, kept: Any, cwd: Any, env: Any, *rest: Any
+) -> int:
+    """multiprocessing and joblib go below Popen. Their resource trackers serve the whole process."""
+    if not (_thread.launching or any("resource_tracker import main" in os.fsdecode(word) for word in args)):
+        path = next((each for each in paths if os.access(each, os.X_OK)), paths[0])
+        variables = None if env is None else dict(os.fsdecode(each).partition("=")[::2] for each in env)
+        if launch := _plan(view, _exact(path), args, variables, cwd):
+            args, paths, cwd = launch.argv, [os.fsencode(launch.executable)], launch.cwd
+            env = [os.fsencode(f"{name}={value}") for name, value in launch.env.items()]
+            kept = tuple(sorted({*kept, *launch.pass_fds}))
+    return _real_fork_exec(args, paths, close_fds, kept, cwd, env, *rest)
+
+
+def retire_workers(view: View) -> None:
+    """joblib keeps its workers for the next job, and they stay on the host or machine where they began."""
+    for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):
+        if view.subprocesses != "real" and (executor := getattr(sys.modules.get(name), "_executor", None)):
+            executor.shutdown()
 
 
 def _start_served_worker(process: Any) -> Any:
@@ -103,12 +119,38 @@ def _start_served_worker(process: Any) -> Any:
     return (_real_start_served_worker if on_host else SpawnProcess._Popen)(process)
 
 
-# The owner, the name and what replaces it while a patch is active.
-REPLACEMENTS = (
-    (subprocess.Popen, "_execute_child", _execute_child),
-    (multiprocessing.util, "spawnv_passfds", _spawn_worker),
-    (ForkServerProcess, "_Popen", staticmethod(_start_served_worker)),
-)
+@cache
+def replacements() -> list[tuple[type, str, Any]]:
+    """The owner, the name and what replaces it while a patch is active."""
+    return [
+        (subprocess.Popen, "_execute_child", _execute_child),
+        (ForkServerProcess, "_Popen", staticmethod(_start_served_worker)),
+        *(_for_uvloop() if find_spec("uvloop") else ()),
+    ]
+
+
+def _for_uvloop() -> list[tuple[type, str, Any]]:
+    """It starts processes in C. It is imported now, as the code under test may import it later."""
+    loop_class = import_module("uvloop").Loop
+    real_exec = loop_class.subprocess_exec
+
+    async def subprocess_exec(loop: Any, protocol_factory: Any, *argv: Any, **options: Any) -> Any:
+        program, env, cwd = options.get("executable") or argv[0], options.get("env"), options.get("cwd")
+        if active and (launch := _plan(active[-1], program, argv, env, cwd)):
+            argv, kept = launch.argv, (*options.get("pass_fds", ()), *launch.pass_fds)
+            options |= {"executable": None, "env": launch.env, "cwd": launch.cwd, "pass_fds": kept}
+        return await real_exec(loop, protocol_factory, *argv, **options)
+
+    async def subprocess_shell(loop: Any, protocol_factory: Any, cmd: Any, **options: Any) -> Any:
+        options.pop("shell", None)
+        return await subprocess_exec(
+            loop, protocol_factory, options.pop("executable", None) or _SHELL, "-c", cmd, **options
+        )
+
+    return [
+        (loop_class, "subprocess_exec", subprocess_exec),
+        (loop_class, "subprocess_shell", subprocess_shell),
+    ]
 
 
 @contextmanager
@@ -129,7 +171,7 @@ def _exact(path: Any) -> str:
     return name if "/" in name or not name else f"./{name}"
 
 
-def _spawn(launch: Launch, **options: Any) -> int:
+def _spawn(launch: Spawn, **options: Any) -> int:
     with ExitStack() as stack:
         actions = [_opened_here(action, stack) for action in options.pop("file_actions", None) or ()]
         stack.enter_context(_inherited(launch.pass_fds))
@@ -138,7 +180,7 @@ def _spawn(launch: Launch, **options: Any) -> int:
 
 def _opened_here(action: Any, stack: ExitStack) -> Any:
     """The C library would open a path of the machine on the host."""
-    if action[0] != os.POSIX_SPAWN_OPEN or not active[-1].locate(action[2]):
+    if action[0] != os.POSIX_SPAWN_OPEN or not ((place := active[-1].locate(action[2])) and place.fake):
         return action
     descriptor = os.open(*action[2:])
     stack.callback(os.close, descriptor)

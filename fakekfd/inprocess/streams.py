@@ -10,18 +10,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from fakekfd.errors import os_error
 from fakekfd.inprocess import descriptors
-from fakekfd.inprocess.descriptions import Description, OpenFolder
-from fakekfd.inprocess.detours import active, instead_of, name_for_errors, replace
-from fakekfd.inprocess.opening import follows_link, open_place
+from fakekfd.inprocess.detours import instead_of, instead_of_class, name_for_errors, naming
 from fakekfd.inprocess.view import View
+from fakekfd.vfs.files import OpenFile
+from fakekfd.vfs.folders import OpenFolder
+from fakekfd.vfs.opening import follows_link
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
 
 Opener = Callable[[Any, int], int]
 
+_EVERYTHING = 1 << 62
 # What open() buffers in a sysfs file: st_blksize, until Python 3.14.
 _BUFFER = 4096 if sys.version_info < (3, 14) else io.DEFAULT_BUFFER_SIZE
 
@@ -30,13 +31,19 @@ class RawFile(io.RawIOBase):
     """FileIO's counterpart. It makes a descriptor only when asked for one, which most readers never do."""
 
     def __init__(
-        self, description: Description, name: Any, flags: int, descriptor: int | None, closefd: bool
+        self, view: View, file: OpenFile, name: Any, flags: int, descriptor: int | None, closefd: bool
     ):
-        self._description = description
+        if isinstance(file, OpenFolder):
+            self._descriptor, self.closefd = None, False
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+        self._view = view
+        self._file = file
         self._descriptor = descriptor
         self._flags = flags
         self.name = name
         self.closefd = closefd
+        if file.prompt_release:
+            self.fileno()
 
     @property
     def mode(self) -> str:
@@ -52,37 +59,42 @@ class RawFile(io.RawIOBase):
         return self._flags & os.O_ACCMODE != os.O_RDONLY
 
     def seekable(self) -> bool:
-        return self._description.seekable
+        return self._file.seekable
 
     def readinto(self, buffer: "WriteableBuffer") -> int | None:
         target = memoryview(buffer).cast("B")
         try:
-            data = self._source().read(len(target))
+            data = self._view.read(self._source(), len(target))
         except BlockingIOError:
             return None
         target[: len(data)] = data
         return len(data)
 
     def readall(self) -> Any:
+        """It takes what there is, and waits for nothing."""
+        file, parts = self._source(), []
         try:
-            return self._source().read_rest()
+            while part := file.read(_EVERYTHING):
+                parts.append(part)
         except BlockingIOError:
-            return None
+            if not (parts or file.blocking):
+                return None
+        descriptors.refresh(file)
+        return b"".join(parts)
 
     def write(self, data: "ReadableBuffer") -> int:
-        description = self._open()
+        file = self._open()
         if not self.writable():
             raise io.UnsupportedOperation("File not open for writing")
-        if not description.writable:
-            raise os_error(errno.EBADF)
-        return description.write(bytes(memoryview(data)))
+        return file.write(bytes(memoryview(data)))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._open().seek(offset, whence)
+        position = self._open().seek(offset, whence)
+        descriptors.refresh(self._file)
+        return position
 
     def tell(self) -> int:
-        description = self._open()
-        return description.position if description.seekable else description.seek(0, os.SEEK_CUR)
+        return self._open().seek(0, os.SEEK_CUR)
 
     def truncate(self, size: int | None = None) -> int:
         """sysfs accepts it, and nothing changes."""
@@ -106,18 +118,16 @@ class RawFile(io.RawIOBase):
         if self.closefd and not self.closed:
             warnings.warn(f"unclosed file {source!r}", ResourceWarning, stacklevel=2, source=source)
 
-    def _open(self) -> Description:
+    def _open(self) -> OpenFile:
         if self.closed:
             raise ValueError("I/O operation on closed file")
-        return self._description
+        return self._file
 
-    def _source(self) -> Description:
-        description = self._open()
+    def _source(self) -> OpenFile:
+        file = self._open()
         if not self.readable():
             raise io.UnsupportedOperation("File not open for reading")
-        if not description.readable:
-            raise os_error(errno.EBADF)
-        return description
+        return file
 
 
 class _Interrupted(Exception):
@@ -175,39 +185,30 @@ def _open_raw(
 ) -> Any:
     """A RawFile on the machine; on the host, what `real` makes."""
     if isinstance(file, int):
-        description = descriptors.find(file)
-        return _checked(description, file, flags, file, closefd) if description else real(opener)
+        opened = descriptors.find(file)
+        return RawFile(view, opened, file, flags, file, closefd) if opened else real(opener)
     if opener is None and closefd:
         place = view.locate(file, None, follows_link(flags))
-        if place is None or (place.on_host and not place.redirected):
+        with naming(file):
+            opened = view.open(place, flags) if place else None
+        if opened:
+            return RawFile(view, opened, name_for_errors(file), flags, None, True)
+        if not (place and place.diverted):
             return real(None)
-        if not place.on_host:
-            try:
-                description = open_place(view, place, flags)
-            except OSError as error:
-                error.filename = name_for_errors(file)
-                raise
-            return _checked(description, name_for_errors(file), flags, None, True)
 
     def open_or_interrupt(name: Any, flags: int) -> int:
         descriptor = opener(name, flags) if opener else os.open(name, flags, 0o666)
-        if description := descriptors.find(descriptor):
-            raise _Interrupted(description, name, flags, descriptor)
+        if found := descriptors.find(descriptor):
+            raise _Interrupted(found, name, flags, descriptor)
         return descriptor
 
     try:
         return real(open_or_interrupt)
-    except _Interrupted as opened:
-        description, name, flags, descriptor = opened.args
-    if isinstance(description, OpenFolder):
+    except _Interrupted as interruption:
+        found, name, flags, descriptor = interruption.args
+    if isinstance(found, OpenFolder):
         descriptors.close(descriptor)
-    return _checked(description, name, flags, descriptor, True)
-
-
-def _checked(description: Any, name: Any, flags: int, descriptor: int | None, closefd: bool) -> RawFile:
-    if isinstance(description, OpenFolder):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    return RawFile(description, name, flags, descriptor, closefd)
+    return RawFile(view, found, name, flags, descriptor, True)
 
 
 @lru_cache(maxsize=128)
@@ -224,32 +225,11 @@ def _flags(function: Any, *arguments: Any) -> int:
     raise AssertionError("the opener was not called")
 
 
-class _StandsForFileIO(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return _file_io(*args, **kwargs) if cls is FileIO else super().__call__(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return cls.__subclasscheck__(type(instance))
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return (
-            issubclass(subclass, _io.FileIO | RawFile)
-            if cls is FileIO
-            else super().__subclasscheck__(subclass)
-        )
-
-
-class FileIO(_io.FileIO, metaclass=_StandsForFileIO):  # type: ignore[metaclass]
-    """A class, so that isinstance works and a module imported during a patch can subclass it."""
-
-
-def _file_io(file: Any, mode: str = "r", closefd: bool = True, opener: Opener | None = None) -> Any:
+@instead_of_class(_io.FileIO, RawFile)
+def _file_io(
+    view: View, file: Any, mode: str = "r", closefd: bool = True, opener: Opener | None = None
+) -> Any:
     def real(opener: Opener | None) -> Any:
         return _io.FileIO(file, mode, closefd, opener)
 
-    for view in reversed(active):
-        return _open_raw(view, file, _flags(_io.FileIO, mode), closefd, opener, real)
-    return real(opener)
-
-
-replace(_io.FileIO, FileIO)
+    return _open_raw(view, file, _flags(_io.FileIO, mode), closefd, opener, real)

@@ -11,10 +11,47 @@ from fakekfd.profile.schema import Card
 _CARD_MINORS, _RENDER_MINORS, _EXTENDED_MINORS = range(64), range(128, 192), range(192, 1 << 20)
 
 
-class Draft:
+class Logbook:
+    """Adds to a State's log. Unlike a Draft, it costs the same on a machine of any size."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self.era = state.era
+        self._records: list[LogRecord] = []
+        self._pause = 0
+
+    @property
+    def log_length(self) -> int:
+        return len(self.state.log) + len(self._records)
+
+    def finished(self) -> State:
+        return self.state._replace(log=self.state.log.extended(self._records))
+
+    def pause(self, microseconds: int) -> None:
+        self._pause += microseconds
+
+    def log(self, text: str, level: int = INFO, facility: int = 0) -> None:
+        earlier = self._records or self.state.log
+        now = earlier[-1].microseconds + self._pause + len(text) if earlier else 0
+        self._records.append(LogRecord(level, now, text, facility))
+        self._pause = 0
+
+    def log_kfd(self, text: str, level: int = INFO) -> None:
+        self.log(f"kfd kfd: {'amdgpu: ' if self.era.kfd_prefix else ''}{text}", level)
+
+    def log_plain(self, text: str, level: int = INFO) -> None:
+        prefixed = self.era.topology_prefix if text.startswith("Topology:") else self.era.kfd_prefix
+        self.log(f"amdgpu: {text}" if prefixed else text, level)
+
+    def log_device(self, device: Device, text: str, level: int = INFO) -> None:
+        self.log(f"amdgpu {device.pci}: {'amdgpu: ' if self.era.device_prefix else ''}{text}", level)
+
+
+class Draft(Logbook):
+    """Changes the machine's shape."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
         self.document = state.profile.document
         self.devices = dict(state.devices)
         self.nodes = list(state.nodes)
@@ -22,8 +59,6 @@ class Draft:
         self.generation_id = state.generation_id
         self.next_simd_id = state.next_simd_id
         self.gpu_ids = {node.gpu.gpu_id for node in state.nodes if node.gpu}
-        self.records = list(state.log)
-        self._pause = 0
         devices = state.devices.values()
         self._minors = {minor for device in devices for pair in device.all_minors for minor in pair}
         self._lowest_free = {span: span.start for span in (_CARD_MINORS, _RENDER_MINORS, _EXTENDED_MINORS)}
@@ -43,13 +78,17 @@ class Draft:
                 node if node.proximity == index else node._replace(proximity=index)
                 for index, node in enumerate(self.nodes)
             ]
-        return self.state._replace(
-            devices=self.devices,
-            nodes=tuple(self.nodes),
-            departed=tuple(self.departed),
-            generation_id=self.generation_id,
-            next_simd_id=self.next_simd_id,
-            log=tuple(self.records),
+        return (
+            super()
+            .finished()
+            ._replace(
+                devices=self.devices,
+                nodes=tuple(self.nodes),
+                departed=tuple(self.departed),
+                generation_id=self.generation_id,
+                next_simd_id=self.next_simd_id,
+                shape=self.state.shape + 1,
+            )
         )
 
     def update(self, device: Device) -> Device:
@@ -79,21 +118,3 @@ class Draft:
             card.hardware.is_vga and not card.slot.virtual_function and not card.hardware.partitionable
         )
         return tuple(map(take, card.hardware.connectors)) if has_display else ()
-
-    def pause(self, microseconds: int) -> None:
-        self._pause += microseconds
-
-    def log(self, text: str, level: int = INFO, facility: int = 0) -> None:
-        now = self.records[-1].microseconds + self._pause + len(text) if self.records else 0
-        self.records.append(LogRecord(level, now, text, facility))
-        self._pause = 0
-
-    def log_kfd(self, text: str, level: int = INFO) -> None:
-        self.log(f"kfd kfd: {'amdgpu: ' if self.era.kfd_prefix else ''}{text}", level)
-
-    def log_plain(self, text: str, level: int = INFO) -> None:
-        prefixed = self.era.topology_prefix if text.startswith("Topology:") else self.era.kfd_prefix
-        self.log(f"amdgpu: {text}" if prefixed else text, level)
-
-    def log_device(self, device: Device, text: str, level: int = INFO) -> None:
-        self.log(f"amdgpu {device.pci}: {'amdgpu: ' if self.era.device_prefix else ''}{text}", level)

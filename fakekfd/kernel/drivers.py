@@ -33,7 +33,7 @@ def wanted_driver(draft: Draft, device: Device) -> str:
 def probe(draft: Draft, device: Device) -> None:
     """Bind a driver to a card that has none."""
     driver = wanted_driver(draft, device)
-    device = device._replace(bound_at=len(draft.records))
+    device = device._replace(bound_at=draft.log_length)
     if driver != "amdgpu":
         _bind_other(draft, device, driver)
     elif not draft.state.driver_loaded:

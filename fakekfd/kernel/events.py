@@ -1,33 +1,27 @@
 """What can happen to a running machine. Each function gives the State that follows, or raises ChangeError."""
 
-import errno
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from fakekfd.errors import ChangeError, os_error, printable
+from fakekfd.errors import ChangeError, printable
 from fakekfd.kernel import boot, drivers, partitions, pci
 from fakekfd.kernel.access import restricted
-from fakekfd.kernel.draft import Draft
-from fakekfd.kernel.log import ERROR, LONGEST_WRITE, WARNING
+from fakekfd.kernel.draft import Draft, Logbook
+from fakekfd.kernel.log import ERROR, WARNING
 from fakekfd.kernel.memory import memory_partitions, vram_size
 from fakekfd.kernel.state import Device, EccCount, State
 from fakekfd.profile.cards import cards_of, with_serial
 from fakekfd.profile.schema import Card, CardTable
 from fakekfd.profile.values import Invalid, PciAddress
 
-Event = Callable[[State], State]
-
 ECC_BLOCKS = ("umc", "gfx", "sdma", "mmhub")
 _BETWEEN_EVENTS = 30_000_000
 
 
-class LoggedFailure(OSError):
-    """A write to sysfs that fails, and still leaves something in the log."""
-
-    def __init__(self, number: int, event: Event) -> None:
-        super().__init__(number, os.strerror(number))
-        self.event = event
+def _logbook(state: State) -> Logbook:
+    book = Logbook(state)
+    book.pause(_BETWEEN_EVENTS)
+    return book
 
 
 def _draft(state: State) -> Draft:
@@ -81,7 +75,7 @@ def plug(state: State, address: PciAddress, table: Mapping[str, Any]) -> State:
         raise ChangeError(f"a card at {address} would move the bridges of others. Choose a higher bus")
 
     draft = _draft(state._replace(profile=state.profile._replace(cards=cards), ports=ports))
-    device = draft.update(pci.discovered(cards, paths, ports)[address])
+    device = draft.update(pci.discovered(cards, paths, ports)[address]._replace(plugged_at=draft.log_length))
     boot.log_discovery(draft, device)
     drivers.probe(draft, device)
     boot.set_profile_partition(draft, draft.devices[address])
@@ -122,20 +116,20 @@ def repartition(state: State, address: PciAddress, mode: str) -> State:
 
 
 def log_invalid_partition(state: State, address: PciAddress, mode: str) -> State:
-    draft, device = _draft(state), _device(state, address)
-    draft.log_device(
+    book, device = _logbook(state), _device(state, address)
+    book.log_device(
         device,
         f"Invalid compute partition mode requested, requested: {mode.upper()}, "
         f"available memory partitions: {memory_partitions(device.card)}",
         ERROR,
     )
-    return draft.finished()
+    return book.finished()
 
 
 def unload_driver(state: State) -> State:
     if not state.driver_loaded:
         raise ChangeError("amdgpu is not loaded")
-    draft = _draft(state._replace(driver_loaded=False, has_kfd=False, has_topology=False, kfd_processes=()))
+    draft = _draft(state._replace(driver_loaded=False, has_kfd=False, has_topology=False, processes={}))
     for device in reversed(state.devices.values()):
         if device.driver == "amdgpu" or (device.driver is None and device.refusal):
             drivers.probe(draft, drivers.unbind(draft, device))
@@ -159,30 +153,28 @@ def hang(state: State, address: PciAddress) -> State:
     device = _amdgpu_device(state, address)
     if device.hung:
         raise ChangeError(f"the card at {address} already hangs")
-    draft = _draft(state)
+    book = _logbook(state)
     timeout = "ring comp_1.0.0 timeout, signaled seq=1, emitted seq=2"
     if state.era.timeouts_name_the_device:
-        draft.log_device(device, timeout, ERROR)
+        book.log_device(device, timeout, ERROR)
     else:
-        draft.log(f"[drm:amdgpu_job_timedout [amdgpu]] *ERROR* {timeout}", ERROR)
-    draft.log_device(device, "GPU reset begin!")
-    draft.update(device._replace(hung=True))
-    return draft.finished()
+        book.log(f"[drm:amdgpu_job_timedout [amdgpu]] *ERROR* {timeout}", ERROR)
+    book.log_device(device, "GPU reset begin!")
+    return _with_device(book.finished(), device._replace(hung=True))
 
 
 def reset(state: State, address: PciAddress) -> State:
     """KFD keeps its nodes through a reset, so generation_id stays."""
     device = _amdgpu_device(state, address)
-    draft = _draft(state)
+    book = _logbook(state)
     if not device.hung:
-        draft.log_device(device, "GPU reset begin!")
-    draft.pause(1_200_000)
-    draft.log_device(device, "GPU reset succeeded, trying to resume")
+        book.log_device(device, "GPU reset begin!")
+    book.pause(1_200_000)
+    book.log_device(device, "GPU reset succeeded, trying to resume")
     if not device.hardware.integrated:
-        draft.log("[drm] VRAM is lost due to GPU reset!")
-    draft.log_device(device, f"GPU reset({device.resets + 1}) succeeded!")
-    draft.update(device._replace(hung=False, resets=device.resets + 1))
-    return draft.finished()
+        book.log("[drm] VRAM is lost due to GPU reset!")
+    book.log_device(device, f"GPU reset({device.resets + 1}) succeeded!")
+    return _with_device(book.finished(), device._replace(hung=False, resets=device.resets + 1))
 
 
 def ecc_error(state: State, address: PciAddress, added: EccCount) -> State:
@@ -193,15 +185,16 @@ def ecc_error(state: State, address: PciAddress, added: EccCount) -> State:
     total = EccCount(
         added.block, before.correctable + added.correctable, before.uncorrectable + added.uncorrectable
     )
-    draft = _draft(state)
+    book = _logbook(state)
     for kind in ("correctable", "uncorrectable"):
         if getattr(added, kind):
-            draft.log_device(
+            book.log_device(
                 device, f"{getattr(total, kind)} {kind} hardware errors detected in {added.block} block"
             )
-    draft.update(device._replace(ecc_counts=(*(each for each in device.ecc_counts if each != before), total)))
+    counts = (*(each for each in device.ecc_counts if each != before), total)
+    state = _with_device(book.finished(), device._replace(ecc_counts=counts))
     # amdgpu answers an uncorrectable error by resetting the card.
-    return reset(draft.finished(), address) if added.uncorrectable else draft.finished()
+    return reset(state, address) if added.uncorrectable else state
 
 
 def set_sensors(state: State, address: PciAddress, readings: Mapping[str, int]) -> State:
@@ -219,41 +212,37 @@ def store_setting(state: State, address: PciAddress, name: str, value: str) -> S
 
 
 def restrict(state: State, changes: Mapping[str, Any]) -> State:
-    access = state.access._replace(**changes)
+    access, state = state.access._replace(**changes), state._replace(shape=state.shape + 1)
     try:
         return restricted(state, access) if "gpus" in changes else state._replace(access=access)
     except Invalid as error:
         raise ChangeError(str(error)) from None
 
 
-def open_kfd(state: State, pid: int) -> State:
-    return state if pid in state.kfd_processes else state._replace(kfd_processes=(*state.kfd_processes, pid))
-
-
-def exit_process(state: State, pid: int) -> State:
-    if pid not in state.kfd_processes:
-        return state
-    return state._replace(kfd_processes=tuple(each for each in state.kfd_processes if each != pid))
-
-
-def write_log(state: State, data: bytes) -> State:
+def write_log(state: State, text: str) -> State:
     """A write to /dev/kmsg: an optional <priority>, then text. User space cannot pose as the kernel."""
-    if len(data) > LONGEST_WRITE:
-        raise os_error(errno.EINVAL)
-    text = data.decode(errors="replace").removesuffix("\n")
+    text = text.removesuffix("\n")
     level, facility = WARNING, 1
     digits, closed, rest = text[1:].partition(">")
     if text.startswith("<") and closed and digits.isascii() and digits.isdigit():
         level, facility, text = int(digits) & 7, int(digits) >> 3 & 0xFF or 1, rest
-    draft = Draft(state)
-    draft.pause(1_000_000)
-    draft.log(printable(text), level, facility)
-    return draft.finished()
+    book = Logbook(state)
+    book.pause(1_000_000)
+    book.log(printable(text), level, facility)
+    return book.finished()
 
 
 def clear_log(state: State) -> State:
     return state._replace(log_cleared=len(state.log))
 
 
+def consume_log(state: State, size: int) -> State:
+    return state._replace(log_consumed=state.log_consumed + size)
+
+
+def set_inode(state: State, path: str, **fields: object) -> State:
+    return state._replace(inodes={**state.inodes, path: {**state.inodes.get(path, {}), **fields}})
+
+
 def start_override(state: State, index: int) -> State:
-    return state._replace(late_overrides=state.late_overrides | {index})
+    return state._replace(late_overrides=state.late_overrides | {index}, shape=state.shape + 1)

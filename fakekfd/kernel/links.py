@@ -23,7 +23,7 @@ _PAIRED_ENGINES = (
 )
 
 
-class Link(NamedTuple):
+class NodeLink(NamedTuple):
     kind: int
     weight: int
     min_bandwidth: int = 0
@@ -116,24 +116,26 @@ class Links:
             else Node(0, self.state.numa[0], None)
         )
 
-    def io_link(self, source: Node, target: Node) -> Link:
+    def io_link(self, source: Node, target: Node) -> NodeLink:
         if source.cpu and target.cpu:
-            return Link(self.cpu_link_kind, source.cpu.distances[target.cpu.number])
+            return NodeLink(self.cpu_link_kind, source.cpu.distances[target.cpu.number])
         if source.cpu:
             gpu = _gpu_of(target)
             upward = self._host_link(gpu)
             return upward._replace(flags=self._inbound_flags(gpu, upward.kind), guard=None)
         return self._host_link(_gpu_of(source)) if target.cpu else self._hive_link(source, target)
 
-    def _host_link(self, gpu: GpuPart) -> Link:
+    def _host_link(self, gpu: GpuPart) -> NodeLink:
         mask = (1 << sdma_engines(gpu)[0]) - 1 if gpu.large_bar else 0
         if gpu.hardware.xgmi_to_cpu:
             weight, speed = (
                 (_IN_SOCKET_WEIGHT, _IN_SOCKET) if gpu.hardware.integrated else (_XGMI_WEIGHT, _XGMI_LINK)
             )
-            return Link(XGMI, weight, speed, speed, mask, _ENABLED, gpu)
+            return NodeLink(XGMI, weight, speed, speed, mask, _ENABLED, gpu)
         slowest = 0 if self.era.minimum_bandwidth_is_zero else _SLOWEST_PCIE
-        return Link(PCIE, _PCIE_WEIGHT, slowest, gpu.bandwidth, mask, self._outbound_flags(gpu, PCIE), gpu)
+        return NodeLink(
+            PCIE, _PCIE_WEIGHT, slowest, gpu.bandwidth, mask, self._outbound_flags(gpu, PCIE), gpu
+        )
 
     def _outbound_flags(self, gpu: GpuPart, kind: int) -> int:
         if gpu.hardware.asic == "hawaii":
@@ -153,7 +155,7 @@ class Links:
             | _NO_ATOMICS * (not gpu.hardware.completes_atomics)
         )
 
-    def _hive_link(self, source: Node, target: Node) -> Link:
+    def _hive_link(self, source: Node, target: Node) -> NodeLink:
         """The later node makes both directions, so its values count, and only its own link is guarded."""
         later = source.proximity > target.proximity
         maker = _gpu_of(source if later else target)
@@ -172,7 +174,7 @@ class Links:
                 row, column = (sockets.index(_gpu_of(node).card.pci) for node in (source, target))
                 mask = 1 << int(_PAIRED_ENGINES[row][column], 16) if row != column else mask
         non_coherent = maker.hardware.asic == "vega20" and self.era.non_coherent_links
-        return Link(
+        return NodeLink(
             XGMI,
             weight,
             speed,
@@ -182,12 +184,12 @@ class Links:
             maker if later else None,
         )
 
-    def p2p_link(self, source: Node, target: Node) -> Link:
+    def p2p_link(self, source: Node, target: Node) -> NodeLink:
         if remote := source.cpu or target.cpu:
             gpu = _gpu_of(target if source.cpu else source)
             host = self._host_link(gpu)
             flags = self._inbound_flags(gpu, host.kind) if source.cpu else host.flags
-            return Link(host.kind, host.weight + remote.distances[home_node(gpu)], flags=flags, guard=gpu)
+            return NodeLink(host.kind, host.weight + remote.distances[home_node(gpu)], flags=flags, guard=gpu)
         sender, receiver = _gpu_of(source), _gpu_of(target)
         near, far = self._host_link(sender), self._host_link(receiver)
         both_ways = _can_be_peer(sender)
@@ -195,7 +197,7 @@ class Links:
             mask, flags = far.sdma_mask, self._outbound_flags(sender, far.kind) | _NON_COHERENT * both_ways
         else:
             mask, flags = 0, self._inbound_flags(receiver, far.kind) if both_ways else 0
-        link = Link(far.kind, near.weight + far.weight, 0, 0, mask, flags, receiver)
+        link = NodeLink(far.kind, near.weight + far.weight, 0, 0, mask, flags, receiver)
         if home_node(sender) != home_node(receiver):
             distance = self.state.numa[home_node(receiver)].distances[home_node(sender)]
             return link._replace(weight=link.weight + distance)
@@ -203,7 +205,7 @@ class Links:
             min_bandwidth=min(near.min_bandwidth, far.min_bandwidth), max_bandwidth=near.max_bandwidth
         )
 
-    def properties(self, source: Node, target: Node, link: Link) -> dict[str, int]:
+    def properties(self, source: Node, target: Node, link: NodeLink) -> dict[str, int]:
         era = self.era
         return {
             "type": link.kind,

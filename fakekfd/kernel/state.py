@@ -1,8 +1,10 @@
-"""Everything a booted machine knows. Immutable and picklable: an event makes a new State."""
+"""Everything a booted machine knows. Immutable and picklable: a change makes a new State."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from fakekfd.kernel.eras import Era
+from fakekfd.kernel.history import History
 from fakekfd.profile.hardware import Hardware
 from fakekfd.profile.schema import Access, Card, Profile, Sensors
 from fakekfd.profile.values import PciAddress
@@ -75,6 +77,7 @@ class Device(NamedTuple):
     position: int  # among the profile's cards
     window: int  # the address of its first BAR
     sensors: Sensors
+    plugged_at: int = 0  # how long the log was then, which tells a card that came back from one that stayed
     driver: str | None = None  # the driver that is bound
     bound_at: int = 0  # how long the log was then, which tells one binding from the next
     minors: DrmMinors | None = None
@@ -142,7 +145,33 @@ class Node(NamedTuple):
     gpu: GpuPart | None
 
 
+class Process(NamedTuple):
+    """A process that has opened /dev/kfd."""
+
+    pid: int
+    keeper: int  # the process that answers its calls: itself, or its supervisor. It ends when that does
+    pasid: int
+    vram: Mapping[int, int]  # bytes allocated, by gpu_id
+
+
+class Change(NamedTuple):
+    """A row of `changes`, with arguments that JSON can hold."""
+
+    name: str
+    arguments: Mapping[str, Any]
+
+
+class Trigger(NamedTuple):
+    """A change that happens just before the `reads_left`-th next read of `path`."""
+
+    path: str  # ending in "/", it counts every file below
+    reads_left: int
+    change: Change
+
+
 class State(NamedTuple):
+    """Its shape is which cards, nodes and device files there are. The rest is activity, which moves often."""
+
     profile: Profile
     era: Era
     release: str  # uname -r
@@ -158,10 +187,14 @@ class State(NamedTuple):
     departed: tuple[Node, ...] = ()  # removed nodes that an old kernel's links still point at
     generation_id: int = 0
     next_simd_id: int = 0
-    log: tuple[LogRecord, ...] = ()  # a record's sequence number is its position
-    log_cleared: int = 0  # syslog(2) shows records from this one on
-    kfd_processes: tuple[int, ...] = ()  # pids that have opened /dev/kfd
     late_overrides: frozenset[int] = frozenset()  # positions of `after_reads` overrides now in effect
+    shape: int = 0  # rises when anything above changes, but for a device's readings, faults and settings
+    log: History[LogRecord] = History()  # a record's sequence number is its position
+    log_cleared: int = 0  # syslog(2) shows records from this one on
+    log_consumed: int = 0  # bytes that its destructive read has taken
+    processes: Mapping[int, Process] = {}  # by pid
+    inodes: Mapping[str, Mapping[str, Any]] = {}  # by path: what chmod and its kin have set
+    triggers: tuple[Trigger, ...] = ()
 
     def granted(self, render_minor: int) -> bool:
         return self.granted_minors is None or render_minor in self.granted_minors

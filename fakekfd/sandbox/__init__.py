@@ -1,1 +1,1 @@
-"""Runs any program on a fake machine: a seccomp filter stops chosen calls, and a tracer answers them."""
+"""Runs any program on a fake machine: a seccomp filter holds chosen calls, and a supervisor answers them."""

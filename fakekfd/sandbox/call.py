@@ -1,116 +1,156 @@
-"""A system call that has stopped, and the ways in which a handler can answer it."""
+"""A system call that is being held, and the ways in which a handler can answer it."""
 
 import errno
 import os
+import signal
 from collections.abc import Callable, Generator
 from struct import pack
-from time import monotonic, time
-from typing import TYPE_CHECKING
+from time import monotonic
 
 from fakekfd.errors import os_error
 from fakekfd.live import Live
-from fakekfd.sandbox import x86_64
-from fakekfd.sandbox.backing import Backing
+from fakekfd.sandbox import ptrace
+from fakekfd.sandbox.arch.base import RESTART_OR_EINTR, Registers
+from fakekfd.sandbox.carrying import Carriers
+from fakekfd.sandbox.cores import SharedCore
+from fakekfd.sandbox.messages import Messenger
+from fakekfd.sandbox.notifications import Listener
+from fakekfd.sandbox.scratch import ScratchFolder
 from fakekfd.sandbox.trace import Trace
-from fakekfd.sandbox.tracees import Thread, Tracees
-from fakekfd.sandbox.view import AT_FDCWD, KERNEL_FOLDERS, ON_HOST, Place, View
-from fakekfd.sandbox.x86_64 import NUMBERS
-
-if TYPE_CHECKING:
-    from fakekfd.ioctls.calls import Wait
-    from fakekfd.sandbox.calls.log import Log
+from fakekfd.sandbox.tracees import TracedThread, Tracees
+from fakekfd.sandbox.view import AT_FDCWD, ON_HOST, TracedView
+from fakekfd.tree.paths import Place
+from fakekfd.vfs.files import Caller, Chore, OpenFile, Wait
 
 AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = 0x100, 0x1000
-RESTART_OR_EINTR, RESTART_UNLESS_HANDLED = -512, -514  # results that the kernel acts on when a signal is due
 SCRATCH_BYTES = 1 << 20
 
-# Yields calls (a number and arguments) for the thread to make, is sent their results, and returns the
-# program's result, or None to have the program make its call again.
-Steps = Generator[tuple[int, ...], int, int | None]
+_READ_WRITE, _PRIVATE_ANONYMOUS = 0x3, 0x22
+
+Request = tuple[str | int, ...]  # a call's name or number, and its arguments
+# Yields calls for the thread to make, is sent their results, and returns the program's result, or None to
+# have the program make its call again.
+Steps = Generator[Request, int, int | None]
+Step = Generator[Request, int, int]  # a part of those
 # None lets the call run. A number is its result. A handler may also raise OSError.
 Answer = int | Steps | None
 Handler = Callable[["Call"], Answer]
 
 
-class NeedsScratch(Exception):
-    """The process must map memory first. The handler will run again, so it has to ask before it acts."""
-
-
 class Run:
     """What the calls of one sandbox share."""
 
-    def __init__(self, live: Live, trace: Trace | None, host_memory: tuple[str, ...]) -> None:
+    def __init__(self, live: Live, trace: Trace | None, messenger: Messenger, shares_memory: bool) -> None:
         self.live = live
+        self.messenger = messenger
         self.trace = trace
         self.threads = Tracees()
-        self.backing = Backing(self.threads.open_files)
-        self.view = View(live, self.backing, host_memory)
-        self.log: Log | None = None
-        self.started = int(time())
+        self.stepping: dict[int, Call] = {}  # the calls that take several stops, by thread
+        self.carriers = Carriers(self.threads)
+        self.scratch = ScratchFolder()
+        self.view = TracedView(live, self.carriers, self.scratch, shares_memory)
+        self.core = SharedCore()
+        self.chores: list[Chore] = [self.core]
+        self.stirred = False  # something has happened that chores, polls or waits may care about
+        self._alarm: float | None = None
+        live.listeners.append(self.stir)
+
+    def stir(self) -> None:
+        self.stirred = True
+
+    def ring(self) -> None:
+        """The alarm that `settle` set."""
+        self.stirred, self._alarm = True, None
+
+    def settle(self) -> None:
+        self.stirred = False
+        for chore in self.chores[:]:
+            chore.work()
+        self.carriers.refresh()
+        for tid, call in self.stepping.items():
+            if call.poll():
+                ptrace.resume(ptrace.INTERRUPT, tid)
+        deadline = min((each.deadline for each in self.chores if each.deadline is not None), default=None)
+        if deadline is not None and (self._alarm is None or deadline < self._alarm):
+            self._alarm = deadline
+            signal.setitimer(signal.ITIMER_REAL, max(deadline - monotonic(), 1e-6))
 
 
 class Call:
+    listener: Listener | None = None  # while it holds the call; otherwise the thread is in a ptrace stop
+    registers: Registers = ()
     steps: Steps
-    entering = False  # the thread is on its way into a call that `steps` yielded
+    request: Request = ()  # the step that is next, or under way
+    entering = False  # the thread is on its way into that step
     signal_mask: int | None = None  # the thread's own, while signals are held back
+    woken = False  # its Wait has a result
     _scratch = 0
     _scratch_used = 0
-    _wait: "Wait | None" = None
+    _wait: Wait | None = None
     _wait_result = 0
 
-    def __init__(self, run: Run, thread: Thread, registers: x86_64.Registers) -> None:
+    def __init__(self, run: Run, thread: TracedThread, number: int, args: tuple[int, ...]) -> None:
         self.run = run
         self.thread = thread
-        self.registers = registers
-        self.args = x86_64.arguments(registers)
+        self.number = number
+        self.args = args
+
+    @property
+    def caller(self) -> Caller:
+        run, process = self.run, self.thread.process
+        process.memory.tid = self.thread.tid
+        if process.caller is None:
+
+            def file_at(descriptor: int) -> OpenFile | None:
+                return run.carriers.at(process.memory.tid, signed(descriptor))
+
+            process.caller = Caller(run.live, process.pid, process.memory, file_at, process.warn, run.chores)
+        return process.caller
+
+    def file(self, position: int = 0) -> OpenFile | None:
+        """The fake file at the descriptor in an argument, unless its carrier answers for it."""
+        file = self.run.carriers.at(self.thread.tid, self.args[position] & 0xFFFFFFFF)
+        return file if file and file.watched else None
+
+    def text(self, address: int) -> str:
+        if (text := self.thread.memory.read_path(address)) is None:
+            raise os_error(errno.EFAULT)
+        return os.fsdecode(text)
 
     def locate(self, position: int, folder: int = AT_FDCWD, flags: int = 0) -> Place:
         """Where the path in an argument leads. `flags` are those of the *at calls."""
-        address = self.args[position]
+        run, address = self.run, self.args[position]
         path = self.thread.memory.read_path(address) if address else b""
         if not path:
             wanted = path is not None and flags & AT_EMPTY_PATH
-            return self.run.view.descriptor(self.thread, folder) if wanted else ON_HOST
-        place = self.run.view.locate(self.thread, folder, os.fsdecode(path), not flags & AT_SYMLINK_NOFOLLOW)
-        if place.entry is not None and self.run.trace:
-            self.run.trace.paths[place.path] += 1
+            return run.view.descriptor(self.thread, folder) if wanted else ON_HOST
+        place = run.view.locate(self.thread, folder, os.fsdecode(path), not flags & AT_SYMLINK_NOFOLLOW)
+        if run.trace and place.fake and place.entry:
+            run.trace.paths[place.path] += 1
         return place
-
-    def require(self, place: Place) -> None:
-        """Fail if a fake path leads nowhere."""
-        if place.error:
-            if place.path.startswith(KERNEL_FOLDERS) or self.run.trace:
-                self.run.live.note_missed(place.path)
-            raise os_error(place.error)
 
     def on_host(self, position: int, place: Place) -> Answer:
         """Let the host answer, under the name that it knows the place by."""
-        return None if place.real is None else self.instead(self.changed({position: place.real}))
+        return self.changed({position: self.run.view.real(place.path)}) if place.diverted else None
 
-    def changed(self, arguments: dict[int, int | str]) -> tuple[int, ...]:
-        """The same call with other numbers or paths at some positions."""
-        values = list(self.args)
-        for position, value in arguments.items():
-            values[position] = self.store_text(value) if isinstance(value, str) else value
-        return (self.registers[x86_64.NUMBER], *values)
+    def changed(self, arguments: dict[int, int | str | bytes]) -> Step:
+        """Make the same call with other numbers, paths or data at some positions."""
+        return self.make(self.number, *(arguments.get(at, value) for at, value in enumerate(self.args)))
 
-    def instead(self, request: tuple[int, ...]) -> Steps:
-        return (yield request)
+    def make(self, name: str | int, *arguments: int | str | bytes) -> Step:
+        """Have the thread make a call. Paths and data are put in its memory."""
+        values = []
+        for value in arguments:
+            values.append(value if isinstance(value, int) else (yield from self.store(value)))
+        return (yield (name, *values))
 
-    def reserve(self) -> None:
-        """Make sure that `store` will work."""
-        if not self._scratch:
-            if not self.thread.process.scratch:
-                raise NeedsScratch
-            self._scratch = self.thread.process.scratch.pop()
-
-    def return_scratch(self) -> None:
-        if self._scratch:
-            self.thread.process.scratch.append(self._scratch)
-
-    def store(self, data: bytes) -> int:
+    def store(self, value: str | bytes) -> Step:
         """Put data in the program's memory until the call ends. Its stack won't do: Go's are tiny."""
-        self.reserve()
+        data = os.fsencode(value) + b"\0" if isinstance(value, str) else value
+        if not self._scratch:
+            idle = self.thread.process.scratch
+            mapping = ("mmap", 0, SCRATCH_BYTES, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+            self._scratch = idle.pop() if idle else checked((yield mapping))
         address = self._scratch + self._scratch_used
         self._scratch_used += (len(data) + 7) & ~7
         if self._scratch_used > SCRATCH_BYTES:
@@ -118,21 +158,19 @@ class Call:
         self.thread.memory.write(address, data)
         return address
 
-    def store_text(self, text: str) -> int:
-        return self.store(os.fsencode(text) + b"\0")
-
-    def block(self, wait: "Wait") -> Steps:
-        """Wait in a real call, because a thread that is left stopped ignores signals."""
-        timeout = 0
-        if wait.deadline is not None:
-            seconds, nanoseconds = divmod(max(0, int((wait.deadline - monotonic()) * 1e9)), 10**9)
-            timeout = self.store(pack("2q", seconds, nanoseconds))
+    def block(self, wait: Wait, again: bool = False) -> Steps:
+        """Wait in a real call, as a held thread ignores signals. With `again`, the result is to retry."""
         self._wait = wait
-        interrupted = yield NUMBERS["ppoll"], 0, 0, timeout, 0, 0
+        timeout = b""
+        if wait.deadline is not None:
+            timeout = pack("2q", *divmod(max(0, int((wait.deadline - monotonic()) * 1e9)), 10**9))
+        interrupted = yield from self.make("ppoll", 0, 0, timeout or 0, 0, 0)
         self.poll()
-        if self._wait is None:
-            return self._wait_result
+        if self.woken:
+            return None if again else self._wait_result
+        self._wait = None
         wait.cancel()
+        self.thread.interrupted_in_wait = bool(interrupted)
         return RESTART_OR_EINTR if interrupted else None
 
     def poll(self) -> bool:
@@ -142,10 +180,21 @@ class Call:
         except OSError as error:
             result = -(error.errno or errno.EIO)
         if result is not None:
-            self._wait, self._wait_result = None, result
+            self._wait, self._wait_result, self.woken = None, result, True
         return result is not None
+
+    def end(self) -> None:
+        if self._scratch:
+            self.thread.process.scratch.append(self._scratch)
 
 
 def signed(argument: int) -> int:
     """An argument of C type int, whose register's upper half means nothing."""
     return (argument & 0x7FFFFFFF) - (argument & 0x80000000)
+
+
+def checked(result: int) -> int:
+    """A step's result. Its failure becomes the program's."""
+    if result < 0:
+        raise os_error(-result)
+    return result

@@ -10,15 +10,18 @@ import gc
 import os
 import signal
 import sys
+from _socket import SCM_RIGHTS, SOL_SOCKET, socket, socketpair
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from fakekfd.errors import os_error
 from fakekfd.live import Live
 from fakekfd.sandbox import ptrace, seccomp, support
 from fakekfd.sandbox.call import Run
-from fakekfd.sandbox.calls.descriptors import ON_WATCHED
-from fakekfd.sandbox.calls.table import ALWAYS
+from fakekfd.sandbox.calls.table import ALWAYS, NOTIFIED, ON_WATCHED
+from fakekfd.sandbox.inspecting import is_readable
+from fakekfd.sandbox.messages import Messenger
 from fakekfd.sandbox.supervisor import Supervisor
 from fakekfd.sandbox.trace import Trace
 
@@ -31,8 +34,8 @@ _NUMBER_BYTES = 4
 class Settings(NamedTuple):
     trace: bool = False
     lifeline: int | None = None  # see Sandbox
-    descriptors: tuple[int, ...] = ()  # others that the supervisor needs
-    host_memory: tuple[str, ...] = ()  # how the names start that /dev/shm shares with the host
+    descriptors: tuple[int, ...] = ()  # others that the supervisor needs, beside the journal's
+    shares_memory: bool = False  # /dev/shm is the host's, apart from ROCm's files
 
 
 def enter(live: Live, settings: Settings) -> None:
@@ -41,16 +44,17 @@ def enter(live: Live, settings: Settings) -> None:
         signal.signal(number, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    instructions = seccomp.main_filter(ALWAYS, ON_WATCHED)
-    _start_supervisor(live, settings)
     # Programs index arrays by the CPU that they find themselves on, so it must be one the machine has.
     cpus = {cpu for node in live.state.numa for cpu in node.cpus}
     with suppress(OSError):
-        os.sched_setaffinity(0, cpus & os.sched_getaffinity(0))
+        os.sched_setaffinity(0, os.sched_getaffinity(0) & cpus)
+    channel = _start_supervisor(live, settings)
     try:
-        seccomp.install(instructions)
+        _install_filter(channel)
     except OSError as error:
         raise support.filter_refused(error.errno or 0) from None
+    finally:
+        channel.close()
 
 
 def step_aside_as_init() -> None:
@@ -89,53 +93,70 @@ def _strings(words: Sequence[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * (len(words) + 1))(*words, None)
 
 
-def _start_supervisor(live: Live, settings: Settings) -> None:
+def _install_filter(channel: socket) -> None:
+    listener = None
+    if os.environ.get(support.MECHANISM_VARIABLE) != "ptrace":
+        listener = seccomp.install_with_listener(seccomp.main_filter(ALWAYS, ON_WATCHED, NOTIFIED))
+    if listener is None:
+        seccomp.install(seccomp.main_filter(ALWAYS, ON_WATCHED, ()))
+    else:
+        channel.sendmsg([b"\0"], [(SOL_SOCKET, SCM_RIGHTS, listener.to_bytes(_NUMBER_BYTES, "little"))])
+        os.close(listener)
+
+
+def _start_supervisor(live: Live, settings: Settings) -> socket:
     program = os.getpid()
-    (from_supervisor, to_program), (from_program, to_supervisor) = os.pipe(), os.pipe()
+    messenger = Messenger(holds_pipes=settings.lifeline is None)
+    channel, supervisors_end = socketpair()
     # Two forks, so that the program has no child that it did not start.
     if (middle := os.fork()) == 0:
         try:
             os.setsid()
             if os.fork() == 0:
-                _supervise(live, settings, program, (from_program, to_program))
+                _supervise(live, settings, program, supervisors_end, messenger)
         finally:
             os._exit(0)
-    os.close(to_program)
+    supervisors_end.close()
+    messenger.close()
     with suppress(ChildProcessError):  # SIGCHLD is ignored
         os.waitpid(middle, 0)
-    ptrace.prctl(_PR_SET_PTRACER, _receive(from_supervisor) or 0)  # Yama otherwise allows only ancestors
-    _send(to_supervisor, 0)
-    refusal = _receive(from_supervisor)
-    for descriptor in (from_supervisor, from_program, to_supervisor):
-        os.close(descriptor)
-    if refusal != 0:
+    ptrace.prctl(_PR_SET_PTRACER, _receive(channel) or 0)  # Yama otherwise allows only ancestors
+    _send(channel, 0)
+    if (refusal := _receive(channel)) != 0:
+        channel.close()
         raise support.tracing_refused(refusal or errno.EPERM)
+    return channel
 
 
-def _supervise(live: Live, settings: Settings, program: int, pipes: tuple[int, int]) -> None:
-    from_program, to_program = pipes
-    _send(to_program, os.getpid())
+def _supervise(live: Live, settings: Settings, program: int, channel: socket, messenger: Messenger) -> None:
+    _send(channel, os.getpid())
     gc.freeze()
-    run = Run(live, Trace() if settings.trace else None, settings.host_memory)
-    _detach({*pipes, *settings.descriptors, settings.lifeline, 2 if settings.trace else None})
-    if _receive(from_program) is None:
+    live.after_fork()
+    live.listeners.clear()
+    run = Run(live, Trace() if settings.trace else None, messenger, settings.shares_memory)
+    journal = live.journal.descriptors if live.journal else ()
+    _detach({channel.fileno(), messenger.descriptor, settings.lifeline, *settings.descriptors, *journal})
+    if _receive(channel) is None:
         return
     try:
+        if not is_readable(program):
+            raise os_error(errno.EPERM)
         ptrace.seize(program)
     except OSError as error:
-        _send(to_program, error.errno or errno.EPERM)
+        _send(channel, error.errno or errno.EPERM)
         return
     supervisor = Supervisor(run, program, settings.lifeline)
-    _send(to_program, 0)
+    messenger.start_watchdog()
+    _send(channel, 0)
     _lift_limits()
-    run.backing.remove_stale()
+    run.scratch.remove_stale()
     try:
-        supervisor.serve()
+        supervisor.serve(channel)
     finally:
-        run.backing.remove()
+        messenger.stop_watchdog()
+        run.scratch.remove()
     if run.trace:
-        with open(2, "wb") as stream:
-            stream.write(os.fsencode(run.trace.report(live.missed)))
+        messenger.write(run.trace.report(live.missed))
 
 
 def _detach(kept: set[int | None]) -> None:
@@ -146,7 +167,8 @@ def _detach(kept: set[int | None]) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.set_wakeup_fd(-1)
+    sys.settrace(None)
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
         with suppress(OSError):
             os.close(descriptor)
@@ -162,10 +184,10 @@ def _lift_limits() -> None:
             resource.setrlimit(limit, (hard, hard))
 
 
-def _send(descriptor: int, number: int) -> None:
-    os.write(descriptor, number.to_bytes(_NUMBER_BYTES, "little"))
+def _send(channel: socket, number: int) -> None:
+    channel.send(number.to_bytes(_NUMBER_BYTES, "little"))
 
 
-def _receive(descriptor: int) -> int | None:
-    data = os.read(descriptor, _NUMBER_BYTES)
+def _receive(channel: socket) -> int | None:
+    data = channel.recv(_NUMBER_BYTES)
     return int.from_bytes(data, "little") if data else None

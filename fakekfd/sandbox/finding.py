@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 
 from fakekfd.tree.entries import Directory, File
-from fakekfd.tree.paths import Found, Tree
+from fakekfd.tree.paths import Place, Tree
+from fakekfd.vfs.host import RealHost
 
-_MAX_LINKS = 40
 _HEAD_BYTES = 256  # as much as the kernel looks at
 
 
@@ -29,9 +29,9 @@ def find_program(tree: Tree, name: str, env: Mapping[str, str] | None, cwd: str 
 def folder_on_machine(tree: Tree, cwd: str) -> str | None:
     """The absolute path of a working directory that is fake. Raises what chdir would."""
     found = _find(tree, cwd)
-    if isinstance(found.entry, Directory):
+    if found.fake and isinstance(found.entry, Directory):
         return found.path
-    if found.entry or found.error or not os.path.isdir(found.path):
+    if found.fake or not os.path.isdir(found.path):
         number = found.error or (errno.ENOTDIR if found.entry or os.path.exists(found.path) else errno.ENOENT)
         raise OSError(number, os.strerror(number), cwd)
     return None
@@ -42,22 +42,18 @@ def interpreter_of(script: bytes) -> list[str]:
     return [os.fsdecode(word) for word in script[2:].partition(b"\n")[0].strip(b" \t").split(None, 1)]
 
 
-def _find(tree: Tree, path: str) -> Found:
-    path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    for _ in range(_MAX_LINKS):  # one at a time, as the machine may hide or replace any link on the way
-        found = tree.resolve(path)
-        if not (found.entry or found.error):
-            folder, name = os.path.split(found.path)
-            found = tree.resolve(os.path.join(os.path.realpath(folder), name))
-        if found.entry or found.error or not os.path.islink(found.path):
-            break
-        path = os.path.join(os.path.dirname(found.path), os.readlink(found.path))
-    return found
+def _find(tree: Tree, path: str) -> Place:
+    return tree.resolve(path if os.path.isabs(path) else os.path.join(os.getcwd(), path), True, _PlainHost())
+
+
+class _PlainHost(RealHost):
+    def file_behind(self, link: str, held: str) -> None:
+        return None
 
 
 def _exec_error(tree: Tree, path: str) -> int:
     found = _find(tree, path)
-    if found.entry or found.error:
+    if found.fake:
         return found.error or (
             0 if isinstance(found.entry, File) and found.entry.mode & 0o111 else errno.EACCES
         )

@@ -1,47 +1,71 @@
-"""Delivers signals as if nobody traced the program.
+"""Delivers signals as if nobody traced the program, or held its calls.
 
-Linux drops an ignored signal at once, unless the process is traced: then the signal wakes the thread, and
-calls that are never restarted, such as epoll_wait, fail with EINTR. Those are restarted here.
+A signal ends the wait for a notification's reply, which must not fail a stat with EINTR. And Linux drops an
+ignored signal at once, unless the process is traced: then the signal wakes the thread, and calls that are
+never restarted, such as epoll_wait, fail with EINTR too. Both kinds are restarted here.
 """
 
 import errno
+import os
+import stat
 from time import monotonic
 
-from fakekfd.sandbox import ptrace, x86_64
-from fakekfd.sandbox.call import RESTART_UNLESS_HANDLED, signed
-from fakekfd.sandbox.tracees import Thread
-from fakekfd.sandbox.x86_64 import NUMBERS
+from fakekfd.sandbox.answering import resume
+from fakekfd.sandbox.arch import ARCH
+from fakekfd.sandbox.arch.base import RESTART_ALWAYS, RESTART_OR_EINTR, RESTART_UNLESS_HANDLED
+from fakekfd.sandbox.call import Call, Run, signed
+from fakekfd.sandbox.calls.table import NOTIFIED_NUMBERS, numbered
+from fakekfd.sandbox.inspecting import Unreadable, position_and_flags
+from fakekfd.sandbox.tracees import TracedThread
+from fakekfd.sandbox.view import AT_FDCWD
 
-_NO_CALL = (1 << 64) - 1
-_EPOLL_WAITS = (NUMBERS["epoll_wait"], NUMBERS["epoll_pwait"])
+_EPOLL_WAITS = numbered(dict.fromkeys(("epoll_wait", "epoll_pwait")))
+_OPENS = numbered({"open": 0, "creat": 0, "openat": 1, "openat2": 1})  # the position of the path
+_TRANSFERS = numbered(dict.fromkeys(("read", "readv", "write", "writev", "ioctl")))
 _TIMEOUT_POSITION = 3
-_ENTERING = -errno.ENOSYS  # the result register at a call's entry
+_ENTERING = -errno.ENOSYS  # the result at a call's entry
 
 
-def deliver(thread: Thread, signal: int) -> None:
-    if thread.call is None:
-        registers = ptrace.get_registers(thread.tid)
-        number = registers[x86_64.NUMBER]
-        if x86_64.result(registers) == -errno.EINTR and number not in (_NO_CALL, NUMBERS["close"]):
-            ptrace.set_registers(thread.tid, x86_64.returning(registers, RESTART_UNLESS_HANDLED))
-            milliseconds = signed(x86_64.arguments(registers)[_TIMEOUT_POSITION])
+def deliver(run: Run, thread: TracedThread, signal: int) -> None:
+    if thread.tid not in run.stepping:
+        registers = ARCH.registers(thread.tid)
+        number, result = ARCH.number(registers), ARCH.result(registers)
+        if result == RESTART_OR_EINTR and number in NOTIFIED_NUMBERS:
+            if not (
+                thread.interrupted_in_wait or _may_block(Call(run, thread, number, ARCH.arguments(registers)))
+            ):
+                ARCH.finish(thread.tid, registers, RESTART_ALWAYS)
+        elif result == -errno.EINTR and number not in (-1, ARCH.numbers["close"]):
+            ARCH.finish(thread.tid, registers, RESTART_UNLESS_HANDLED)
+            milliseconds = signed(ARCH.arguments(registers)[_TIMEOUT_POSITION])
             if number in _EPOLL_WAITS and milliseconds > 0 and thread.restart_deadline is None:
                 thread.restart_deadline = monotonic() + milliseconds / 1000
-    resume(thread, signal)
+    thread.interrupted_in_wait = False
+    resume(run, thread, signal)
 
 
-def follow_restart(thread: Thread) -> None:
+def follow_restart(run: Run, thread: TracedThread) -> None:
     """A restart begins the time-out anew, so a stream of signals could put it off for ever."""
-    registers = ptrace.get_registers(thread.tid)
-    result, deadline = x86_64.result(registers), thread.restart_deadline
-    if registers[x86_64.NUMBER] not in _EPOLL_WAITS or result not in (_ENTERING, -errno.EINTR):
+    registers = ARCH.registers(thread.tid)
+    result, deadline = ARCH.result(registers), thread.restart_deadline
+    if ARCH.number(registers) not in _EPOLL_WAITS or result not in (_ENTERING, -errno.EINTR):
         thread.restart_deadline = None
     elif result == -errno.EINTR and deadline is not None and monotonic() >= deadline:
-        ptrace.set_registers(thread.tid, x86_64.returning(registers, 0))
+        ARCH.finish(thread.tid, registers, 0)
         thread.restart_deadline = None
-    resume(thread)
+    resume(run, thread)
 
 
-def resume(thread: Thread, signal: int = 0) -> None:
-    followed = thread.call is not None or thread.restart_deadline is not None
-    ptrace.resume(ptrace.SYSCALL if followed else ptrace.CONT, thread.tid, signal)
+def _may_block(call: Call) -> bool:
+    """Whether the host's own call may have been what the signal interrupted."""
+    tid, descriptor = call.thread.tid, signed(call.args[0])
+    try:
+        if (position := _OPENS.get(call.number)) is not None:
+            place = call.locate(position, descriptor if position else AT_FDCWD)
+            return not place.fake and stat.S_ISFIFO(os.stat(call.run.view.real(place.path)).st_mode)
+        if call.number not in _TRANSFERS or call.file():
+            return False
+        is_file = stat.S_ISREG(os.stat(f"/proc/{tid}/fd/{descriptor}").st_mode)
+        return not (is_file or position_and_flags(tid, descriptor)[1] & os.O_NONBLOCK)
+    except (OSError, Unreadable):
+        return False

@@ -4,9 +4,18 @@ import os
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from fakekfd.sandbox.launch import Launch
+
+class Launch(NamedTuple):
+    """What to spawn so that a program runs on the machine. The process then becomes that program."""
+
+    executable: str
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str | None
+    pass_fds: tuple[int, ...]
+
 
 Prepare = Callable[[str, list[str], Mapping[str, str] | None, str | None], Launch]
 

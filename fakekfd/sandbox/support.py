@@ -4,9 +4,11 @@ import errno
 import os
 import sys
 
-from fakekfd.errors import SandboxError
+from fakekfd.errors import SandboxError, printable
 
 SUPERVISOR_NAME = "fakekfd-sandbox"
+CANNOT_SANDBOX = 125
+MECHANISM_VARIABLE = "FAKEKFD_SANDBOX"  # "ptrace" or "careful" act as on older kernels
 
 _OLDEST_KERNEL = (4, 14)
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
@@ -33,12 +35,13 @@ def check() -> None:
             "this process is on a fake machine already, and sandboxes do not nest",
             "Start it without the outer `fakekfd run` or patch()",
         )
-    import posix
+    if host_is_before(_OLDEST_KERNEL):
+        raise _cannot(f"that needs Linux 4.14, and this is {_host_release()}", "Use a newer kernel")
 
-    release = posix.uname().release  # under patch(), os.uname gives the fake machine's
-    series = tuple(int(part) for part in release.split(".")[:2] if part.isdigit())
-    if len(series) == 2 and series < _OLDEST_KERNEL:
-        raise _cannot(f"that needs Linux 4.14, and this is {release}", "Use a newer kernel")
+
+def host_is_before(version: tuple[int, int]) -> bool:
+    series = tuple(int(part) for part in _host_release().split(".")[:2] if part.isdigit())
+    return len(series) == 2 and series < version
 
 
 def in_doubt() -> bool:
@@ -62,9 +65,29 @@ def filter_refused(number: int) -> SandboxError:
     return _cannot(f"seccomp filters are forbidden ({os.strerror(number)})", "Allow the seccomp call")
 
 
+def unreadable(tid: int) -> str:
+    return (
+        f"{process_name(tid)} was killed rather than shown the host: its memory is closed to the sandbox. "
+        "Start fakekfd as the user that it runs as, or with CAP_SYS_PTRACE (in Docker, --cap-add SYS_PTRACE)."
+    )
+
+
+def process_name(pid: int) -> str:
+    try:
+        return f"{printable(_read(f'/proc/{pid}/comm').strip())} (process {pid})"
+    except OSError:
+        return f"process {pid}"
+
+
 def proc_fields(path: str) -> dict[str, str]:
     """The `Key: value` lines of a short file in /proc."""
     return {key: value.strip() for key, _, value in (line.partition(":") for line in _read(path).split("\n"))}
+
+
+def _host_release() -> str:
+    import posix
+
+    return posix.uname().release  # under patch(), os.uname gives the fake machine's
 
 
 def _cannot(reason: str, remedy: str) -> SandboxError:

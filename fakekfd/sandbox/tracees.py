@@ -1,71 +1,84 @@
 """What the supervisor remembers about each process and thread that it traces."""
 
 import os
-from collections.abc import Iterator
+import stat
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from fakekfd.sandbox import ptrace
+from fakekfd.sandbox.inspecting import ProcessMemory
 from fakekfd.sandbox.support import proc_fields
-
-if TYPE_CHECKING:
-    from fakekfd.ioctls import process as drivers
-    from fakekfd.sandbox.call import Call
+from fakekfd.vfs.files import Caller
+from fakekfd.vfs.folders import Listed
 
 
-class Process:
+class TracedProcess:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.executed = False
-        self.memory = ptrace.Memory(pid)  # through the thread whose ioctl is being answered
-        self.driver: drivers.Process | None = None
-        self.warnings: list[str] = []
+        self.threads: set[int] = set()
+        self.memory = ProcessMemory(pid)  # for drivers
+        self.caller: Caller | None = None
+        self.unsaid: list[str] = []  # lines that it must write to its standard error itself
         self.scratch: list[int] = []  # idle areas of its memory that hold the arguments of changed calls
-        self.filters: set[bytes] = set()  # those that were added to it
-        self.listings: dict[int, tuple[str, list[tuple[bytes, int, int]]]] = {}  # under way, by descriptor
+        self.filters: set[range] = set()  # the descriptors that added filters watch
+        self.listings: dict[int, tuple[str, list[Listed]]] = {}  # of the host's folders, by descriptor
+        self.has_standard_streams = False  # known to be so
+        self.placing = 0  # threads that are moving a descriptor by steps
+
+    def warn(self, line: str) -> None:
+        """In a regular file, the program would overwrite a line that was written from outside."""
+        with suppress(OSError):
+            if not stat.S_ISREG(os.stat(f"/proc/{self.memory.tid}/fd/2").st_mode):
+                append_to(f"/proc/{self.memory.tid}/fd/2", f"{line}\n")
+                return
+        self.unsaid.append(line)
 
     def end(self) -> None:
         """It exited, or another program replaced it."""
-        self.scratch = []
+        self.scratch, self.has_standard_streams = [], False
         self.listings.clear()
-        driver, self.driver = self.driver, None
-        if driver:
-            driver.exit()
+        caller, self.caller = self.caller, None
+        if caller:
+            caller.exit()
 
 
-class Thread:
-    def __init__(self, tid: int, process: Process, parent: "Thread | None") -> None:
+class TracedThread:
+    def __init__(self, tid: int, process: TracedProcess, parent: "TracedThread | None") -> None:
         self.tid = tid
         self.process = process
-        self.memory = ptrace.Memory(tid)
-        self.call: Call | None = None  # one that takes several stops
+        self.memory = ProcessMemory(tid)
         self.command = ""  # what its last exec asked for
+        self.interrupted_in_wait = False  # a signal ended a Wait, and EINTR is the right result
         self.restart_deadline: float | None = None
         self.cpus: int | None = parent.cpus if parent else None  # a mask; None is all of the machine's
         self.memory_policy: tuple[int, int] = parent.memory_policy if parent else (0, 0)  # mode and nodes
+        process.threads.add(tid)
 
 
-class Tracees(dict[int, Thread]):
+class Tracees(dict[int, TracedThread]):
     """Threads by id."""
 
-    def meet(self, tid: int, parent: Thread | None = None) -> Thread:
+    def meet(self, tid: int, parent: TracedThread | None = None) -> TracedThread:
         """A new thread may report before or after its parent does."""
         status = proc_fields(f"/proc/{tid}/status")
         pid = int(status["Tgid"])
         leader = self.get(pid)
         parent = parent or leader or self.get(int(status["PPid"]))
-        thread = self[tid] = Thread(tid, leader.process if leader else Process(pid), parent)
+        thread = self[tid] = TracedThread(tid, leader.process if leader else TracedProcess(pid), parent)
         return thread
 
-    def pids(self) -> set[int]:
-        return {thread.process.pid for thread in list(self.values())}
+    def forget(self, tid: int) -> TracedThread | None:
+        if thread := self.pop(tid, None):
+            process = thread.process
+            process.threads.discard(tid)
+            if process.memory.tid == tid:
+                process.memory.tid = min(process.threads, default=process.pid)
+        return thread
 
-    def open_files(self) -> Iterator[str]:
-        """The real path of everything that they have open or mapped."""
-        for tid in self:
-            with suppress(OSError):
-                for descriptor in os.listdir(f"/proc/{tid}/fd"):
-                    with suppress(OSError):
-                        yield os.readlink(f"/proc/{tid}/fd/{descriptor}")
-                with open(f"/proc/{tid}/maps", "rb") as maps:
-                    yield from (os.fsdecode(line.split(None, 5)[-1].rstrip(b"\n")) for line in maps)
+    def processes(self) -> set[TracedProcess]:
+        return {thread.process for thread in self.values()}
+
+
+def append_to(path: str, text: str) -> None:
+    flags = os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
+    with open(os.open(path, flags), "wb") as stream:
+        stream.write(os.fsencode(text))

@@ -3,14 +3,15 @@
 import errno
 from functools import partial
 
-from fakekfd.kernel import events, partitions
+from fakekfd.kernel import partitions
 from fakekfd.kernel.kfd_probe import card_serial
 from fakekfd.kernel.memory import gtt_size, visible_vram, vram_size
-from fakekfd.kernel.state import Device, State
+from fakekfd.kernel.processes import vram_in_use
+from fakekfd.kernel.state import Change, Device, State
 from fakekfd.tree import power_play
 from fakekfd.tree.entries import Children, Directory, Link, folder
 from fakekfd.tree.hwmon import hwmon_folder
-from fakekfd.tree.sysfs import fail, writable
+from fakekfd.tree.sysfs import LoggedFailure, fail, writable
 
 _GC_HARDWARE_ID = 11
 
@@ -38,7 +39,7 @@ def attributes(state: State, device: Device) -> Children:
 
 
 def _memory(state: State, device: Device) -> Children:
-    used, visible = device.sensors.vram_used, visible_vram(state, device)
+    used, visible = vram_in_use(state, device), visible_vram(state, device)
     vendor = "samsung" if device.hardware.gc else "unknown"  # the VBIOS names it from gfx9 on
     return {
         "mem_info_vram_total": f"{vram_size(state, device)}\n",
@@ -63,17 +64,16 @@ def _firmware(device: Device) -> Children:
 def _partition_modes(state: State, device: Device) -> Children:
     card = device.card
 
-    def store(text: str) -> events.Event:
+    def store(text: str) -> Change:
         mode = text[:3].lower()
         if mode not in partitions.offered_modes(card):
             fail(errno.EINVAL)
+        arguments = {"pci": str(device.pci), "mode": mode}
         if mode not in partitions.valid_modes(card):
-            raise events.LoggedFailure(
-                errno.EINVAL, partial(events.log_invalid_partition, address=device.pci, mode=mode)
-            )
-        if state.kfd_processes and mode != device.partition:
+            raise LoggedFailure(errno.EINVAL, Change("log_invalid_partition", arguments))
+        if state.processes and mode != device.partition:
             fail(errno.EBUSY)
-        return partial(events.repartition, address=device.pci, mode=mode)
+        return Change("repartition", arguments)
 
     current = f"{str(device.partition).upper()}\n"
     return {

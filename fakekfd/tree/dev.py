@@ -22,11 +22,7 @@ def devices(state: State) -> Children:
 
 
 def _kfd(state: State) -> DeviceNode:
-    refusal = 0
-    if not state.access.render_group:
-        refusal = errno.EACCES
-    elif any(device.hung for device in state.devices.values()):  # KFD is locked while any GPU resets
-        refusal = errno.EINVAL if state.era.open_during_reset_is_invalid else errno.EAGAIN
+    refusal = 0 if state.access.render_group else errno.EACCES
     return DeviceNode("kfd", KFD_MAJOR, 0, mode=0o660, group="render", refusal=refusal)
 
 

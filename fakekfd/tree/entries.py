@@ -2,17 +2,18 @@
 
 import stat
 from collections.abc import Callable, Mapping
-from functools import cache, partial
-from typing import TYPE_CHECKING, Union
+from functools import cache
+from typing import Union
 
-if TYPE_CHECKING:
-    from fakekfd.kernel.events import Event
+from fakekfd.kernel.state import Change, State
 
 PAGE = 4096
 _USUAL_GROUPS = {"video": 44, "render": 109}
 
 Entry = Union["File", "Directory", "Link", "DeviceNode"]
 Children = Mapping[str, Entry | str | bytes | None]
+Store = Callable[[str], Change | None]  # turns what was written into a change, or raises OSError
+Now = Callable[[], State]
 
 
 class File:
@@ -27,16 +28,16 @@ class File:
         *,
         mode: int = 0o444,
         size: int = PAGE,
-        write: "Callable[[str], Event | None] | None" = None,
+        write: Store | None = None,
     ) -> None:
         self.produce = produce
         self._content: bytes | None = None
         self.mode = mode
         self.size = size  # what stat reports, whatever the content
-        self.write = write  # turns what was written into an event, or raises OSError
+        self.write = write
 
     def read(self) -> bytes:
-        """A tree never changes, so the content is made once."""
+        """A File belongs to one State, so the content is made once."""
         if self._content is None:
             self._content = self.produce()
         return self._content
@@ -96,6 +97,9 @@ class Directory:
             self._all = {name: entry for name in names if (entry := self.child(name))}
         return self._all
 
+    def count_folders(self) -> int:
+        return sum(isinstance(child, Directory) for child in self.children.values())
+
     def _part(self, number: int) -> Children:
         if number not in self._built:
             self._built[number] = self._parts[number]()
@@ -105,11 +109,11 @@ class Directory:
 class Numbered(Directory):
     """Subfolders 0, 1, 2 and so on. Reaching one does not make the others."""
 
-    __slots__ = ("_count", "_entries")
+    __slots__ = ("_count", "_subfolder")
 
-    def __init__(self, count: Callable[[], int], entries: Callable[[int], Children]) -> None:
+    def __init__(self, count: Callable[[], int], subfolder: Callable[[int], Directory]) -> None:
         super().__init__(lambda: dict.fromkeys(map(str, range(count()))))  # only the names, for a listing
-        self._count, self._entries = count, entries
+        self._count, self._subfolder = count, subfolder
 
     def child(self, name: str) -> Entry | None:
         if name not in self._made:
@@ -117,8 +121,37 @@ class Numbered(Directory):
                 name.isdecimal() and len(name) < 9 and name == str(int(name)) and int(name) < self._count()
             ):
                 return None
-            self._made[name] = Directory(partial(self._entries, int(name)))
+            self._made[name] = self._subfolder(int(name))
         return self._made[name]
+
+    def count_folders(self) -> int:
+        return self._count()
+
+
+class Current(Directory):
+    """A folder that shows activity, and so is made again for each State.
+
+    Every other folder lasts until the machine's shape changes, and must show nothing but that shape.
+    """
+
+    __slots__ = ("_build", "_latest", "_now")
+
+    def __init__(self, now: Now, build: Callable[[State], Directory]) -> None:
+        self._now, self._build, self.order = now, build, ()
+        self._latest: tuple[State, Directory] | None = None
+
+    def child(self, name: str) -> Entry | None:
+        return self._folder().child(name)
+
+    @property
+    def children(self) -> dict[str, Entry]:
+        return self._folder().children
+
+    def _folder(self) -> Directory:
+        state, latest = self._now(), self._latest
+        if latest is None or latest[0] is not state:
+            latest = self._latest = state, self._build(state)
+        return latest[1]
 
 
 class Overlay(Directory):

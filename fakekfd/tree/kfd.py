@@ -2,30 +2,32 @@
 
 import errno
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 
 from fakekfd.kernel.caches import cache_properties, node_caches
-from fakekfd.kernel.links import Link, Links
+from fakekfd.kernel.links import Links, NodeLink
+from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.properties import bank_properties, node_properties, system_properties
-from fakekfd.kernel.state import KFD_MAJOR, GpuPart, Node, State
+from fakekfd.kernel.state import KFD_MAJOR, GpuPart, Node, Process, State
 from fakekfd.kernel.truth import readable
-from fakekfd.tree.entries import Children, Directory, File, Numbered, folder
+from fakekfd.tree.entries import Children, Current, Directory, File, Now, Numbered, folder
 from fakekfd.tree.sysfs import KFD, char_device_entries, fail, key_values
 
 
-def kfd_device(state: State) -> Children:
+def kfd_device(state: State, now: Now) -> Children:
     return {
         **char_device_entries(KFD, "/sys/class/kfd", KFD_MAJOR, 0, DEVNAME="kfd"),
-        "topology": Directory(partial(_topology, state)) if state.has_topology else None,
-        "proc": Directory(partial(_processes, state)) if state.era.process_folders else None,
+        "topology": Directory(partial(_topology, state, now)) if state.has_topology else None,
+        "proc": Current(now, _processes) if state.era.process_folders else None,
     }
 
 
-def _topology(state: State) -> Children:
+def _topology(state: State, now: Now) -> Children:
+    links = Links(state)
     return {
         "generation_id": f"{state.generation_id}\n",
         "system_properties": _guarded(state, None, lambda: key_values(system_properties(state))),
-        "nodes": Numbered(state.nodes.__len__, partial(_node, Links(state))),
+        "nodes": Numbered(state.nodes.__len__, lambda index: Directory(partial(_node, links, now, index))),
     }
 
 
@@ -38,33 +40,37 @@ def _properties(state: State, gpu: GpuPart | None, values: Callable[[], Mapping[
     return {"properties": _guarded(state, gpu, lambda: key_values(values()))}
 
 
-def _node(links: Links, index: int) -> Children:
+def _node(links: Links, now: Now, index: int) -> Children:
     state, era = links.state, links.era
     node = state.nodes[index]
     gpu = node.gpu
+    caches = lru_cache(1)(partial(node_caches, state, node))
 
-    def link_entries(describe: Callable[[Node, Node], Link], target: Node) -> Children:
-        link = describe(node, target)
-        return _properties(state, link.guard, lambda: links.properties(node, target, link))
+    def link_entries(describe: Callable[[Node, Node], NodeLink], target: Node) -> Directory:
+        def entries() -> Children:
+            link = describe(node, target)
+            return _properties(state, link.guard, lambda: links.properties(node, target, link))
 
-    def io_link(number: int) -> Children:
+        return Directory(entries)
+
+    def io_link(number: int) -> Directory:
         return link_entries(links.io_link, links.io_target(node, number))
 
-    def p2p_link(number: int) -> Children:
+    def p2p_link(number: int) -> Directory:
         return link_entries(links.p2p_link, links.p2p_targets(node)[number])
 
-    def cache(number: int) -> Children:
-        guard = gpu if era.cgroup_guards_caches else None
-        return _properties(
-            state, guard, lambda: cache_properties(node, era, node_caches(state, node)[number])
-        )
+    def cache(number: int) -> Directory:
+        def values() -> Mapping[str, object]:
+            return cache_properties(node, era, caches()[number])
+
+        return Directory(partial(_properties, state, gpu if era.cgroup_guards_caches else None, values))
 
     return {
         "gpu_id": _guarded(state, gpu, lambda: f"{gpu.gpu_id if gpu else 0}\n"),
         "name": _guarded(state, gpu, lambda: f"{gpu.hardware.asic if gpu and era.asic_names else ''}\n"),
         **_properties(state, gpu, lambda: node_properties(state, index, links)),
-        "mem_banks": Numbered(lambda: 1, lambda _: _bank(state, node)),
-        "caches": Numbered(lambda: len(node_caches(state, node)), cache),
+        "mem_banks": Numbered(lambda: 1, lambda _: Current(now, lambda state: folder(_bank(state, node)))),
+        "caches": Numbered(lambda: len(caches()), cache),
         "io_links": Numbered(partial(links.io_count, node), io_link),
         "p2p_links": Numbered(partial(links.p2p_count, node), p2p_link) if era.p2p_links else None,
         "perf": Directory(partial(_perf, node)) if era.perf_folder else None,
@@ -75,8 +81,7 @@ def _bank(state: State, node: Node) -> Children:
     entries = _properties(state, node.gpu, lambda: bank_properties(state, node))
     if node.gpu is None or node.cpu or not state.era.used_memory_file:
         return entries
-    device = state.devices[node.gpu.card.pci]
-    used = device.sensors.vram_used // node.gpu.partitions
+    used = vram_in_use(state, state.devices[node.gpu.card.pci], node.gpu)
     return {**entries, "used_memory": _guarded(state, node.gpu, lambda: f"{used}\n")}
 
 
@@ -85,18 +90,17 @@ def _perf(node: Node) -> Children:
     return {"iommu": folder(counters)} if node.cpu and node.gpu else {}
 
 
-def _processes(state: State) -> Children:
-    def process(position: int) -> Children:
+def _processes(state: State) -> Directory:
+    def entries(process: Process) -> Children:
         ids = [node.gpu.gpu_id for node in state.nodes if node.gpu and readable(state, node.gpu)]
         counters = {"faults": "0\n", "page_in": "0\n", "page_out": "0\n"}
         return {
-            "pasid": f"{0x8001 + position}\n",
+            "pasid": f"{process.pasid}\n",
             "queues": Directory(),
-            **{f"{name}_{gpu_id}": "0\n" for gpu_id in ids for name in ("vram", "sdma")},
+            **{f"vram_{gpu_id}": f"{process.vram.get(gpu_id, 0)}\n" for gpu_id in ids},
+            **{f"sdma_{gpu_id}": "0\n" for gpu_id in ids},
             **{f"stats_{gpu_id}": folder({"evicted_ms": "0\n"}) for gpu_id in ids},
             **{f"counters_{gpu_id}": folder(counters) for gpu_id in ids if state.era.svm},
         }
 
-    return {
-        str(pid): Directory(partial(process, position)) for position, pid in enumerate(state.kfd_processes)
-    }
+    return folder({str(pid): Directory(partial(entries, each)) for pid, each in state.processes.items()})

@@ -1,72 +1,166 @@
-"""Path resolution and listing over a tree, with the kernel's rules for links and `..`."""
+"""The one path walk, with the kernel's rules for links and `..`, over a tree and the host around it."""
 
 import errno
 import os
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
 
 from fakekfd.tree.entries import Directory, Entry, Link, Overlay
 
-_MAX_LINKS = 40
+_MAX_LINKS, _NAME_MAX = 40, 255
+_MOST_REMEMBERED = 20_000
 
 
-class Found(NamedTuple):
-    """Where a path leads: to an entry, to an error, or (with neither) to the host."""
+class Place:
+    """Where a path leads: to an entry, to an error or, with neither, to the host."""
 
-    path: str  # without links or `..` in its fake part; on the host, the path to ask the host for
     entry: Entry | None = None
-    error: int = 0
-    parent_exists: bool = False  # with ENOENT: only the last name is missing
+    error = 0
+    fake = False  # the machine alone answers for it; a folder that the host has too is not
+    parent_exists = False  # with ENOENT: only the last name is missing
+    diverted = False  # on the host, but not where the host's own walk would end
+    links = 0  # how many were followed
+    packed_status = b""  # for a front end to remember; a Place lasts no longer than its State
+
+    def __init__(self, path: str) -> None:
+        self.path = path  # without links or `..`, as far as the walk went
+
+
+class Host:
+    """What a walk asks about the rest of the filesystem. This one ends it where the tree ends."""
+
+    def has_folder(self, path: str) -> bool:
+        return True
+
+    def hides(self, path: str) -> bool:
+        return False
+
+    def moves(self, path: str) -> bool:
+        """Whether the host knows it by another name."""
+        return False
+
+    def has_no_links(self, path: str) -> bool:
+        """A quick look at a whole path. False if it cannot tell."""
+        return False
+
+    def link(self, path: str) -> tuple[str, bool] | None:
+        """A link's target, and whether the host would go elsewhere. An OSError ends the walk on the host."""
+        raise FileNotFoundError
+
+
+_NO_HOST = Host()
 
 
 class Tree:
     def __init__(self, root: Overlay) -> None:
         self.root = root
         self._folders: dict[str, Directory] = {"": root}  # by their paths without links
+        self._places: dict[tuple[str, bool], Place] = {}  # fake ones, reached without asking the host
 
-    def resolve(self, path: str, *, follow: bool = True) -> Found:
-        """Resolve an absolute path. Links of the host are followed only where a `..` comes after them."""
-        head, _, last = path.rpartition("/")
-        here, pending = (head, [last]) if head in self._folders else ("", path.split("/")[::-1])
-        folder, links = self._folders[here], 0
+    def resolve(
+        self,
+        path: str,
+        follow: bool = True,
+        host: Host = _NO_HOST,
+        diverted: bool = False,
+        visit: Callable[[str], None] | None = None,
+    ) -> Place:
+        """Walk an absolute path. `diverted` says that it starts where the host's own walk would not.
+
+        `visit` is told each folder that the walk is in, and may raise.
+        """
+        if (known := self._places.get((path, follow))) and not visit:
+            return known
+        folders, links, asked_host = self._folders, 0, False
+        here, _, last = path.rpartition("/")
+        if (folder := folders.get(here)) and not isinstance(folder, Overlay) and not visit:
+            pending, diverted = [last], True
+        else:
+            here, folder, pending = "", self.root, path.split("/")[::-1]
         while pending:
+            if visit:
+                visit(here)
             name = pending.pop()
-            if name in ("", ".", ".."):
-                here = here.rpartition("/")[0] if name == ".." else here
-                folder = self._folders[here]
+            if not name or name == ".":
+                continue
+            if name == "..":
+                here = here.rpartition("/")[0]
+                folder = folders.get(here)
                 continue
             below = f"{here}/{name}"
-            entry = self._folders.get(below) or folder.child(name)
+            entry = (folders.get(below) or folder.child(name)) if folder else None
             if isinstance(entry, Directory):
-                here, folder = below, self._folders.setdefault(below, entry)
-            elif entry is None:
-                rest = pending[::-1]
-                if isinstance(folder, Overlay) and not folder.hides(name):
-                    return self._on_host(below, rest, follow)
-                error = errno.ENAMETOOLONG if len(name) > 255 else errno.ENOENT
-                return Found("/".join([below, *rest]), None, error, not any(rest))
-            elif isinstance(entry, Link) and (follow or pending):
-                links += 1
-                if links > _MAX_LINKS:
-                    return Found(below, None, errno.ELOOP)
-                pending += entry.target.split("/")[::-1]
+                here, folder = below, folders.setdefault(below, entry)
+                diverted = diverted or not _is_shared(here, folder, host)
+                continue
+            if isinstance(entry, Link) and (follow or pending):
+                target, diverted = entry.target, True
+            elif entry:
+                if pending:
+                    return _failed(below, [], errno.ENOTDIR)
+                return self._found(None if asked_host else (path, follow), below, entry, links)
+            elif _hides(folder, here, name, host) if folder else host.hides(below):
+                return _failed(below, pending, errno.ENAMETOOLONG if len(name) > _NAME_MAX else errno.ENOENT)
             else:
-                return Found(below, None, errno.ENOTDIR) if pending else Found(below, entry)
-        return Found(here or "/", folder)
+                asked_host, diverted = True, diverted or host.moves(below)
+                whole = "/".join([below, *reversed(pending)])
+                if not (follow or pending) or (folder and ".." not in pending and host.has_no_links(whole)):
+                    return _on_host(whole, diverted, links)
+                try:
+                    link = host.link(below)
+                except OSError:
+                    return _on_host(whole, diverted, links)
+                if link is None:
+                    here, folder = below, None
+                    continue
+                target, diverted = link[0], diverted or link[1]
+            links += 1
+            if links > _MAX_LINKS:
+                return _failed(below, [], errno.ELOOP) if diverted else Place(path)
+            if target.startswith("/"):
+                here, folder = "", self.root
+            pending += reversed(target.split("/"))
+        if folder and not _is_shared(here, folder, host):
+            key = None if asked_host or isinstance(folder, Overlay) else (path, follow)
+            return self._found(key, here, folder, links)
+        # A final slash asks the host for a folder.
+        place = _on_host(here + "/" * (not here or (not folder and path.endswith("/"))), diverted, links)
+        place.entry = folder
+        return place
 
-    def _on_host(self, path: str, rest: list[str], follow: bool) -> Found:
-        if ".." in rest:
-            climb = rest.index("..")
-            below = "/".join([path, *rest[:climb]])
-            # /proc/self means another process to whoever asks for it on a program's behalf.
-            if not below.startswith(("/proc/", "/dev/fd")) and os.path.isdir(below):
-                above = os.path.dirname(os.path.realpath(below))
-                return self.resolve("/".join([above, *rest[climb + 1 :]]), follow=follow)
-        return Found("/".join([path, *rest]))
+    def _found(self, key: tuple[str, bool] | None, path: str, entry: Entry, links: int) -> Place:
+        place = Place(path)
+        place.entry, place.fake, place.links = entry, True, links
+        if key:
+            if len(self._places) > _MOST_REMEMBERED:
+                self._places = {}
+            self._places[key] = place
+        return place
+
+
+def _is_shared(path: str, folder: Directory, host: Host) -> bool:
+    return isinstance(folder, Overlay) and host.has_folder(path or "/")
+
+
+def _hides(folder: Directory, path: str, name: str, host: Host) -> bool:
+    return not (isinstance(folder, Overlay) and host.has_folder(path or "/")) or folder.hides(name)
+
+
+def _on_host(path: str, diverted: bool, links: int) -> Place:
+    place = Place(path)
+    place.diverted, place.links = diverted, links
+    return place
+
+
+def _failed(path: str, pending: list[str], error: int) -> Place:
+    place = Place("/".join([path, *reversed(pending)]))
+    place.error, place.fake, place.parent_exists = error, True, error == errno.ENOENT and not any(pending)
+    return place
 
 
 def names_in(directory: Directory, host_names: list[str] | None = None) -> list[str]:
     """A folder's names in the order that sysfs lists them. An overlay merges in the host's."""
-    names = sorted(directory.children, key=lambda name: (kernfs_hash(name), name))
+    names = sorted(sorted(directory.children), key=kernfs_hash)
     if directory.order:
         first = [name for name in dict.fromkeys(directory.order) if name in directory.children]
         return [*dict.fromkeys([*first, *names])]
@@ -75,6 +169,7 @@ def names_in(directory: Directory, host_names: list[str] | None = None) -> list[
     return names
 
 
+@lru_cache(maxsize=2048)
 def kernfs_hash(name: str) -> int:
     """sysfs keeps a folder's entries sorted by this hash, which is why nodes/ lists as 7 5 3 1 8 6 ..."""
     value = 0

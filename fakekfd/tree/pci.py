@@ -2,14 +2,14 @@
 
 import errno
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
-from fakekfd.kernel import events
 from fakekfd.kernel.pci import MEGATRANSFERS, audio_functions
-from fakekfd.kernel.state import Device, Port, State
+from fakekfd.kernel.state import Change, Device, Port, State
 from fakekfd.profile.values import PciAddress
 from fakekfd.tree import amdgpu, drm
-from fakekfd.tree.entries import Children, Directory, File, link
+from fakekfd.tree.entries import Children, Current, Directory, File, Now, link
 from fakekfd.tree.pci_config import Function, config_space, function_of
 from fakekfd.tree.sysfs import (
     core_entries,
@@ -35,21 +35,30 @@ def _members(state: State) -> list[Port | Device]:
     return [*state.ports.values(), *state.devices.values(), *audio_functions(state.devices)]
 
 
-def root_buses(state: State) -> Children:
+def root_buses(state: State, now: Now) -> Children:
     below: dict[PciAddress | str, list[Port | Device]] = defaultdict(list)
     for member in _members(state):
         below[member.above[-1] if member.above else root_bus_name(member)].append(member)
 
+    boot_vga = next((card.pci for card in state.profile.cards if card.hardware.is_vga), None)
+
+    def function(state: State, member: Port | Device, own: Callable[[], Children]) -> Directory:
+        return Directory(
+            partial(folders, member.pci),
+            partial(_identity, state, member),
+            own,
+            partial(_common_entries, state, member),
+        )
+
+    def card(address: PciAddress, state: State) -> Directory:
+        device = state.devices[address]
+        return function(state, device, partial(_card_entries, state, device, address == boot_vga))
+
     def folders(parent: PciAddress | str) -> Children:
         return {
-            str(member.pci): Directory(
-                partial(folders, member.pci),
-                partial(_identity, state, member),
-                partial(_card_entries, state, member)
-                if isinstance(member, Device)
-                else partial(_port_entries, member),
-                partial(_common_entries, state, member),
-            )
+            str(member.pci): Current(now, partial(card, member.pci))
+            if isinstance(member, Device)
+            else function(state, member, partial(_port_entries, member))
             for member in below.get(parent, ())
         }
 
@@ -148,15 +157,14 @@ def _port_entries(port: Port) -> Children:
     }
 
 
-def _card_entries(state: State, device: Device) -> Children:
-    def remove(text: str) -> events.Event | None:
+def _card_entries(state: State, device: Device, boot_vga: bool) -> Children:
+    def remove(text: str) -> Change | None:
         if not text.strip().isdecimal():
             fail(errno.EINVAL)
-        return partial(events.unplug, address=device.pci) if text.strip("0 \n") else None
+        return Change("unplug", {"pci": str(device.pci)}) if text.strip("0 \n") else None
 
-    first_vga = next((each.pci for each in state.profile.cards if each.hardware.is_vga), None)
     return {
-        "boot_vga": f"{int(device.pci == first_vga)}\n" if device.hardware.is_vga else None,
+        "boot_vga": f"{int(boot_vga)}\n" if device.hardware.is_vga else None,
         "remove": File(lambda: fail(errno.EACCES), mode=0o220, write=remove),
         "drm": drm.minor_folders(device, pci_path(device), device.minors) if device.minors else None,
         **(amdgpu.attributes(state, device) if device.driver == "amdgpu" else {}),
@@ -164,8 +172,8 @@ def _card_entries(state: State, device: Device) -> Children:
 
 
 def bus(state: State) -> Children:
-    def rescan(text: str) -> events.Event | None:
-        return events.rescan if text.strip("0 \n") else None
+    def rescan(text: str) -> Change | None:
+        return Change("rescan", {}) if text.strip("0 \n") else None
 
     return {
         "devices": Directory(lambda: links_to(f"{_BUS}/devices", map(pci_path, _members(state)))),

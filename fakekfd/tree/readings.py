@@ -2,11 +2,9 @@
 
 import errno
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-from fakekfd.kernel import events
-from fakekfd.kernel.state import Device, State
+from fakekfd.kernel.state import Change, Device, State
 from fakekfd.tree.entries import File, constant
 from fakekfd.tree.sysfs import fail, failing, writable
 
@@ -89,11 +87,11 @@ def stored(device: Device, name: str, default: object) -> str:
 def setting(device: Device, name: str, reading: object, parse: Callable[[str], object | None]) -> File:
     """A sensor that can be written. `parse` gives the value to store, or None for one that is invalid."""
 
-    def store(text: str) -> events.Event:
+    def store(text: str) -> Change:
         value = parse(text.strip())
         if value is None:
             fail(errno.EINVAL)
-        return partial(events.store_setting, address=device.pci, name=name, value=str(value))
+        return Change("store_setting", {"pci": str(device.pci), "name": name, "value": str(value)})
 
     if device.hung:
         return File(lambda: fail(errno.EPERM), mode=0o644, write=lambda _: fail(errno.EPERM))

@@ -6,7 +6,7 @@ from functools import partial
 from fakekfd.kernel.boot import banner, command_line
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
 from fakekfd.tree import cpu, dev, drm, hwmon, kfd, module, pci
-from fakekfd.tree.entries import Children, Directory, Entry, File, Overlay, constant, folder, link
+from fakekfd.tree.entries import Children, Directory, Entry, File, Now, Overlay, constant, folder, link
 from fakekfd.tree.paths import Tree
 from fakekfd.tree.sysfs import KFD, links_to
 
@@ -14,8 +14,9 @@ from fakekfd.tree.sysfs import KFD, links_to
 Programs = Mapping[str, bytes | None]
 
 
-def build_tree(state: State, programs: Programs | None = None) -> Tree:
-    root = _root(state)
+def build_tree(state: State, programs: Programs | None = None, now: Now | None = None) -> Tree:
+    """`now` gives later States of the same shape, for the folders that show activity."""
+    root = _root(state, now or (lambda: state))
     if state.profile.document.override:
         from fakekfd.tree.overrides import overridden
 
@@ -29,11 +30,11 @@ def check_overrides(state: State) -> None:
     """Raises Invalid for an override that leads out of the fake machine."""
     from fakekfd.tree.overrides import check
 
-    check(_root(state), state)
+    check(_root(state, lambda: state), state)
 
 
-def _root(state: State) -> Overlay:
-    return Overlay(lambda: {"sys": _sys(state), "proc": _proc(state), "dev": _dev(state)})
+def _root(state: State, now: Now) -> Overlay:
+    return Overlay(lambda: {"sys": _sys(state, now), "proc": _proc(state), "dev": _dev(state)})
 
 
 def _overlay(build: Callable[[], Children], *names: str, starts: tuple[str, ...] = ()) -> Overlay:
@@ -41,7 +42,7 @@ def _overlay(build: Callable[[], Children], *names: str, starts: tuple[str, ...]
     return Overlay(build, lambda name: name in names or name.startswith(starts))
 
 
-def _sys(state: State) -> Overlay:
+def _sys(state: State, now: Now) -> Overlay:
     def kernel() -> Children:
         return {"debug": _overlay(dict, "dri", "kfd")}
 
@@ -50,7 +51,7 @@ def _sys(state: State) -> Overlay:
             "class": _overlay(
                 partial(_classes, state), "kfd", "drm", "accel", "graphics", "pci_bus", "iommu"
             ),
-            "devices": _overlay(partial(_devices, state), starts=("pci",)),
+            "devices": _overlay(partial(_devices, state, now), starts=("pci",)),
             "bus": _overlay(partial(_buses, state), "pci_express"),
             "dev": Overlay(lambda: {"char": Overlay(partial(_char_numbers, state), _is_gpu_number)}),
             "module": Overlay(partial(module.module_folders, state), module.is_gpu_module),
@@ -68,9 +69,11 @@ def _classes(state: State) -> Children:
     }
 
 
-def _devices(state: State) -> Children:
+def _devices(state: State, now: Now) -> Children:
     def virtual() -> Children:
-        return {"kfd": folder({"kfd": Directory(partial(kfd.kfd_device, state))}) if state.has_kfd else None}
+        return {
+            "kfd": folder({"kfd": Directory(partial(kfd.kfd_device, state, now))}) if state.has_kfd else None
+        }
 
     def system() -> Children:
         return {
@@ -84,7 +87,7 @@ def _devices(state: State) -> Children:
         "platform": _overlay(
             partial(drm.platform_devices, state), starts=("amdgpu_xcp", "simple-framebuffer")
         ),
-        **pci.root_buses(state),
+        **pci.root_buses(state, now),
     }
 
 

@@ -1,19 +1,23 @@
 """Where things live in sysfs, and the entries that the driver core gives every device."""
 
 import errno
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Iterable, Mapping
+from typing import NoReturn
 
 from fakekfd.errors import os_error
-from fakekfd.kernel.state import Device, Port, State
-from fakekfd.tree.entries import Children, Directory, File, constant, link
-
-if TYPE_CHECKING:
-    from fakekfd.kernel.events import Event
+from fakekfd.kernel.state import Change, Device, Port, State
+from fakekfd.tree.entries import Children, Directory, File, Store, constant, link
 
 KFD = "/sys/devices/virtual/kfd/kfd"
 TOPOLOGY = f"{KFD}/topology"
 PLATFORM = "/sys/devices/platform"
+
+
+class LoggedFailure(Exception):
+    """A write that fails with this errno, and still leaves something in the log."""
+
+    def __init__(self, number: int, change: Change) -> None:
+        self.number, self.change = number, change
 
 
 def fail(number: int) -> NoReturn:
@@ -25,16 +29,12 @@ def failing(number: int, mode: int = 0o444) -> File:
     return File(lambda: fail(number), mode=mode)
 
 
-def generated(text: Callable[[], str]) -> File:
-    return File(lambda: text().encode())
-
-
-def writable(content: str, store: "Callable[[str], Event | None]" = lambda _: fail(errno.EINVAL)) -> File:
+def writable(content: str, store: Store = lambda _: fail(errno.EINVAL)) -> File:
     """A file with mode 0644. Without a `store`, writes are not emulated and fail."""
     return File(content.encode, mode=0o644, write=store)
 
 
-def write_only(store: "Callable[[str], Event | None]" = lambda _: fail(errno.EINVAL)) -> File:
+def write_only(store: Store = lambda _: fail(errno.EINVAL)) -> File:
     return File(lambda: fail(errno.EACCES), mode=0o200, write=store)
 
 

@@ -18,6 +18,7 @@ from tests.sandbox.harness import (
     eventually,
     needs_sandbox,
     process_status,
+    scratch_of,
     talking_to,
 )
 
@@ -63,18 +64,18 @@ def test_arguments_and_environment_arrive_untouched():
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_nothing_outlives_the_command(ending, tmp_path):
+def test_nothing_outlives_the_command(ending):
     script = f"cd {TOPOLOGY}; setsid sleep 600 & echo $!; read line"
-    with talking_to([*RUN, "--", "sh", "-c", script], env={**os.environ, "TMPDIR": str(tmp_path)}) as command:
+    with talking_to([*RUN, "--", "sh", "-c", script]) as command:
         child = int(command.stdout.readline())
-        assert list(tmp_path.iterdir())
+        scratch = scratch_of(child)
         if ending:
             command.send_signal(ending)
         else:
             print(file=command.stdin)
         assert command.wait(PATIENCE) == -(ending or 0)
     assert not process_status(child)
-    assert list(tmp_path.iterdir()) == []
+    assert not scratch.exists()
 
 
 def test_an_interactive_shell_with_job_control(program):

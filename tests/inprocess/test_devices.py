@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fakekfd.inprocess import kmsg, streams
+from fakekfd.inprocess import streams, view
 from tests.inprocess.paths import PCI, failure, text
 
 pytestmark = pytest.mark.usefixtures("rig")
@@ -94,13 +94,13 @@ def test_another_thread_waits_for_the_next_record(rig, opened):
 
 
 def test_another_thread_gives_up_in_the_end(rig, monkeypatch):
-    monkeypatch.setattr(kmsg, "PATIENCE", 0.01)
+    monkeypatch.setattr(view, "PATIENCE", 0.01)
     with ThreadPoolExecutor() as pool, open("/dev/kmsg") as log:
         assert len(pool.submit(list, log).result()) == len(rig.dmesg.splitlines())
 
 
 def test_the_end_of_the_patch_frees_a_waiting_thread(b550, monkeypatch):
-    monkeypatch.setattr(kmsg, "PATIENCE", 1e9)
+    monkeypatch.setattr(view, "PATIENCE", 1e9)
     with b550.patch():
         log = open("/dev/kmsg")  # noqa: SIM115
         reader = threading.Thread(target=list, args=[log], daemon=True)

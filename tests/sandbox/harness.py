@@ -93,3 +93,12 @@ def eventually(condition):
 
 def _names(code):
     return set(code.co_names).union(*(_names(each) for each in code.co_consts if inspect.iscode(each)))
+
+
+def scratch_of(pid):
+    """The folder that a program's supervisor has locked."""
+    held = Path(f"/proc/{process_status(pid)['TracerPid']}/fd")
+    [folder] = [
+        path for path in map(Path.resolve, held.iterdir()) if path.name.startswith("fakekfd-sandbox-")
+    ]
+    return folder

@@ -20,6 +20,7 @@ def try_to_change_everything(folder, refusal):
     open(outside, "w").close()
     os.symlink(new, f"{folder}/link")
     topology, opened = os.open(TOPOLOGY, os.O_RDONLY), os.open(file, os.O_RDONLY)
+    owners = None if refusal == "EPERM" else "EPERM"
     for error, function, *args in (
         (refusal, os.mkdir, new),
         (refusal, os.mkdir, "/sys/class/accel"),
@@ -50,17 +51,19 @@ def try_to_change_everything(folder, refusal):
         ("EACCES", os.open, "/dev/accel", os.O_CREAT | os.O_WRONLY),
         ("EACCES", os.open, "/dev/fakekfd-test", os.O_CREAT | os.O_WRONLY),
         (refusal, os.mkdir, "/dev/fakekfd-test"),
-        ("EPERM", os.chmod, file, 0o666),
-        ("EPERM", os.chmod, opened, 0o666),
-        ("EPERM", os.chown, "/dev/kfd", 1, 1),
-        ("EPERM", os.chown, opened, 1, 1),
-        ("EPERM", os.utime, file, (1, 1)),
-        ("EPERM", os.utime, opened, (1, 1)),
+        (owners, os.chmod, file, 0o666),
+        (owners, os.chmod, opened, 0o666),
+        (owners, os.chown, "/dev/kfd", 1, 1),
+        (owners, os.chown, opened, 1, 1),
+        (owners, os.utime, file, (1, 1)),
+        (owners, os.utime, opened, (1, 1)),
+        ("EPERM", os.chmod, "/sys/class", 0o755),
         ("ENOTSUP" if refusal == "EPERM" else "EACCES", os.setxattr, file, "user.a", b""),
         (None if refusal == "EPERM" else "EACCES", os.truncate, file, 0),
     ):
         assert failure(function, *args) == error, (function, args, failure(function, *args))
     assert read(file) == "2\n"
+    assert owners or (stat.S_IMODE(os.stat(file).st_mode), os.stat(file).st_mtime) == (0o666, 1)
     assert sorted(os.listdir(TOPOLOGY)) == ["generation_id", "nodes", "system_properties"]
 
 

@@ -12,7 +12,6 @@ import pytest
 
 import fakekfd
 from fakekfd.live import Live
-from fakekfd.sandbox.backing import Backing
 from fakekfd.sandbox.launch import Sandbox
 from tests.sandbox.harness import (
     PATIENCE,
@@ -23,23 +22,14 @@ from tests.sandbox.harness import (
     output,
     process_status,
     python_running,
+    scratch_of,
     talking_to,
 )
 
 pytestmark = needs_sandbox
 B550 = fakekfd.load("b550-3gpu")
 # Touches the machine, then prints its own pid and those of a child and a detached grandchild.
-FAMILY = (
-    f"cat {TOPOLOGY}/generation_id >/dev/null; sleep 600 & echo $$ $! $(setsid sleep 600 >&- & echo $!); wait"
-)
-
-
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    """Where the sandbox keeps its files."""
-    (tmp_path / "scratch").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
-    return tmp_path / "scratch"
+FAMILY = f"cd {TOPOLOGY}; sleep 600 & echo $$ $! $(setsid sleep 600 >&- & echo $!); wait"
 
 
 def test_run_takes_and_gives_what_subprocess_does(tmp_path):
@@ -126,7 +116,7 @@ def test_popen_is_the_program_itself(ending):
     assert process.returncode == {"kill": -signal.SIGKILL, "terminate": -signal.SIGTERM}[ending]
 
 
-def test_a_time_out_leaves_nothing(scratch):
+def test_a_time_out_leaves_nothing():
     with pytest.raises(subprocess.TimeoutExpired) as timeout:
         for seconds in (0.5, 3, 20):  # a loaded machine may need more to get the family started
             with pytest.raises(subprocess.TimeoutExpired) as attempt:
@@ -135,28 +125,28 @@ def test_a_time_out_leaves_nothing(scratch):
                 raise attempt.value
     assert timeout.value.cmd == FAMILY
     assert [process_status(int(pid)) for pid in timeout.value.stdout.split()] == [{}] * 3
-    assert list(scratch.iterdir()) == []
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_supervisor_takes_everything_with_it(signal_number, scratch):
+def test_a_killed_supervisor_takes_everything_with_it(signal_number):
     with B550.patch(), talking_to(FAMILY, shell=True) as shell:
         family = shell.stdout.readline().split()
+        scratch = scratch_of(shell.pid)
         os.kill(int(process_status(shell.pid)["TracerPid"]), signal_number)
         assert shell.wait(PATIENCE) == -signal.SIGKILL
         eventually(lambda: not any(map(process_status, family)))
-    assert len(list(scratch.iterdir())) == (signal_number == signal.SIGKILL)
     B550.run(["true"])
-    assert list(scratch.iterdir()) == []
+    eventually(lambda: not scratch.exists())
 
 
-def test_a_killed_caller_takes_everything_with_it(scratch):
+def test_a_killed_caller_takes_everything_with_it():
     code = f"import fakekfd; fakekfd.load('b550-3gpu').run({FAMILY!r}, shell=True)"
     with talking_to([sys.executable, "-c", code]) as caller:
         family = caller.stdout.readline().split()
+        scratch = scratch_of(family[0])
         caller.kill()
     assert len(family) == 3
-    eventually(lambda: not any(map(process_status, family)) and not list(scratch.iterdir()))
+    eventually(lambda: not any(map(process_status, family)) and not scratch.exists())
 
 
 def test_the_owner_can_exec_a_launch_itself():
@@ -170,14 +160,13 @@ def test_the_owner_can_exec_a_launch_itself():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["5.11.0", *"0123"]
 
 
-def test_background_processes_last_until_the_block_ends_and_programs_beyond_it(scratch):
+def test_background_processes_last_until_the_block_ends_and_programs_beyond_it():
     with B550.patch():
         daemon = int(subprocess.check_output("sleep 600 >&- & echo $!", shell=True))
         program = talking_to(f"read line; cat {TOPOLOGY}/generation_id", shell=True)
         assert process_status(daemon)
     assert not process_status(daemon)
     assert program.communicate("\n")[0] == "2\n"
-    assert list(scratch.iterdir()) == []
 
 
 def test_children_under_patch_find_multiprocessings_memory():
@@ -201,7 +190,7 @@ def test_sixteen_runs_at_once():
         assert list(pool.map(run, range(1, 17))) == [[f"5.15.{number}"] * 2 for number in range(1, 17)]
 
 
-def test_runs_leak_nothing(scratch):
+def test_runs_leak_nothing():
     def held():
         with open(f"/proc/self/task/{threading.get_native_id()}/children") as children:
             return sorted(os.listdir("/proc/self/fd")), children.read(), threading.active_count()
@@ -213,7 +202,6 @@ def test_runs_leak_nothing(scratch):
         supervisor = int(output(B550, script).split()[1])
         eventually(lambda supervisor=supervisor: not process_status(supervisor))
     assert held() == before
-    assert list(scratch.iterdir()) == []
 
 
 def open_and_close_many():
@@ -224,14 +212,7 @@ def open_and_close_many():
     sys.stdin.read()
 
 
-def test_a_long_run_forgets_closed_files_and_writes_only_what_is_asked_for(scratch):
+def test_a_long_run_forgets_closed_files():
     with fakekfd.load("mi300x-8-cpx").patch(), talking_to(python_running(open_and_close_many)) as program:
         assert program.stdout.readline() == f"{REAL_TOPOLOGY}/generation_id\n"
         assert len(os.listdir(f"/proc/{process_status(program.pid)['TracerPid']}/fd")) < 300
-        assert [path.name for path in scratch.glob("*/*/*")] == ["shm"]
-
-
-def test_a_tmpdir_that_cannot_take_files_is_passed_over(monkeypatch):
-    for folder in ("/proc", "/etc/passwd", "/no/such/folder"):
-        monkeypatch.setenv("TMPDIR", folder)
-        assert Backing(list).parent in ("/dev/shm", "/tmp", "/var/tmp")

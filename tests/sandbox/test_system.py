@@ -73,7 +73,7 @@ def test_ioctls_reach_the_driver_only_from_its_device():
     assert failure(fcntl.ioctl, os.open("/dev/null", 0), GET_VERSION, bytes(8)) == "ENOTTY"
     assert failure(os.read, kfd, 1) == failure(os.write, kfd, b"1") == "EINVAL"
     assert failure(os.read, os.open("/dev/dri/card0", os.O_NONBLOCK), 99) == "EAGAIN"
-    assert not os.isatty(kfd)
+    assert os.isatty(kfd)  # kfd_ioctl goes by the number alone, and TCGETS has GET_VERSION's
 
 
 @inside()

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fakekfd.sandbox.x86_64 import NUMBERS
+from fakekfd.sandbox.arch.x86_64 import X86_64
 
 
 def test_call_numbers_are_the_kernels(require):
@@ -14,5 +14,5 @@ def test_call_numbers_are_the_kernels(require):
     text = require(headers, "the x86-64 kernel headers")[0].read_text()
     kernels = {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)", text)}
     kernels |= {"pread": kernels["pread64"], "pwrite": kernels["pwrite64"]}
-    known = {name: number for name, number in NUMBERS.items() if number <= max(kernels.values())}
+    known = {name: number for name, number in X86_64.numbers.items() if number <= max(kernels.values())}
     assert known == {name: kernels[name] for name in known}

@@ -34,7 +34,7 @@ def test_kfd_lies_where_linux_puts_it(files):
 
 def test_dot_dot_climbs_from_where_a_link_leads(files):
     assert files.find("/sys/class/kfd/kfd/../..").path == "/sys/devices/virtual"
-    assert files.find("/usr/../sys/class/./kfd//kfd/dev").path == "/sys/devices/virtual/kfd/kfd/dev"
+    assert files.find("/proc/../sys/class/./kfd//kfd/dev").path == "/sys/devices/virtual/kfd/kfd/dev"
     assert files.find("/sys/class/drm/card2/device", follow=False).entry.target == "../../../0000:0e:00.0"
 
 
@@ -54,7 +54,7 @@ def test_dot_dot_climbs_from_where_a_link_leads(files):
     ],
 )
 def test_the_hosts_gpus_are_hidden_and_its_other_paths_are_left_to_it(files, path, error):
-    assert files.find(path)[1:3] == (None, error)
+    assert (files.find(path).entry, files.find(path).error) == (None, error)
 
 
 def test_listing_order_is_that_of_real_sysfs(require):

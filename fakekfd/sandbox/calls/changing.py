@@ -1,46 +1,37 @@
-"""Calls that change a filesystem. On the machine's paths they fail, as on sysfs, and never reach the host."""
+"""Calls that change a filesystem."""
 
 import errno
 import os
 import stat
+import time
+from struct import unpack
 
-from fakekfd.errors import os_error
 from fakekfd.sandbox.call import AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, Answer, Call, signed
-from fakekfd.sandbox.view import AT_FDCWD, KERNEL_FOLDERS, Place
-from fakekfd.tree.entries import Directory, Entry, File
+from fakekfd.sandbox.calls.status import XATTR_ARGUMENTS
+from fakekfd.sandbox.view import AT_FDCWD
+from fakekfd.tree.paths import Place
+from fakekfd.vfs import changing
 
-_AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
+AT_REMOVEDIR = 0x200
+
+_AT_SYMLINK_FOLLOW = 0x400
+_UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
+_XATTR_SIZE_MAX = 1 << 16
 _AF_UNIX, _SOCKET_ADDRESS_BYTES = b"\1\0", 110
-
-
-def check_creation(place: Place) -> None:
-    """For O_CREAT on the host: a new name in /dev would outlive the run."""
-    if os.path.dirname(place.path) == "/dev" and not os.path.lexists(place.path):
-        raise os_error(errno.EACCES)
 
 
 def create(call: Call, position: int, folder: int = AT_FDCWD, kind: int = stat.S_IFDIR) -> Answer:
     place = call.locate(position, folder, AT_SYMLINK_NOFOLLOW)
-    if not _is_machines(place):
-        return call.on_host(position, place)
-    _check_absent(call, place)
-    if stat.S_IFMT(kind) in (0, stat.S_IFREG):
-        return -errno.EACCES
-    raise _refusal(call)
+    if changing.name_is_machines(place):
+        changing.create(call.run.live, place, kind)
+    return call.on_host(position, place)
 
 
 def remove(call: Call, position: int, folder: int = AT_FDCWD, flags: int = 0) -> Answer:
     place = call.locate(position, folder, AT_SYMLINK_NOFOLLOW)
-    if not _is_machines(place):
-        return call.on_host(position, place)
-    is_folder, wants_folder = _is_folder(call, place), bool(flags & _AT_REMOVEDIR)
-    if is_folder != wants_folder and call.run.live.state.access.privileged:
-        return -(errno.EISDIR if is_folder else errno.ENOTDIR)
-    raise _refusal(call)
-
-
-def remove_folder(call: Call) -> Answer:
-    return remove(call, 0, flags=_AT_REMOVEDIR)
+    if changing.name_is_machines(place):
+        changing.remove(call.run.live, place, bool(flags & AT_REMOVEDIR))
+    return call.on_host(position, place)
 
 
 def move(call: Call, with_folders: bool, linking: bool) -> Answer:
@@ -51,39 +42,12 @@ def move(call: Call, with_folders: bool, linking: bool) -> Answer:
     rule = flags & AT_EMPTY_PATH | (0 if flags & _AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW)
     source = call.locate(first, folders[0], rule)
     target = call.locate(second, folders[1], AT_SYMLINK_NOFOLLOW)
-    if not (_is_machines(source) or _is_machines(target)):
-        reals = {position: each.real for position, each in ((first, source), (second, target)) if each.real}
-        return call.instead(call.changed({**reals})) if reals else None
-    for place in (source, target):
-        if not place.parent_exists or (linking and place is source):
-            call.require(place)
-    if linking and _is_machines(target):
-        _check_absent(call, target)
-    same_mount = source.path.split("/")[:2] == target.path.split("/")[:2]
-    if not (same_mount and _is_machines(source) and _is_machines(target)):
-        return -errno.EXDEV
-    _is_folder(call, source)
-    raise _refusal(call)
-
-
-def not_permitted(call: Call, path: str, entry: Entry, *_: int) -> Answer:
-    """chmod, chown, mount and their kin."""
-    return -errno.EPERM
-
-
-def set_times(call: Call, path: str, entry: Entry, times: int, *_: int) -> Answer:
-    return -(errno.EPERM if times else errno.EACCES)
-
-
-def set_attribute(call: Call, path: str, entry: Entry, *_: int) -> Answer:
-    return -(errno.EOPNOTSUPP if call.run.live.state.access.privileged else errno.EACCES)
-
-
-def truncate(call: Call, path: str, entry: Entry, *_: int) -> Answer:
-    """sysfs lets root do it, and nothing changes."""
-    if not isinstance(entry, File):
-        return -(errno.EISDIR if isinstance(entry, Directory) else errno.EINVAL)
-    return 0 if call.run.live.state.access.privileged else -errno.EACCES
+    if changing.name_is_machines(source) or changing.name_is_machines(target):
+        changing.move(call.run.live, source, target, linking)
+    places = {at: place for at, place in ((first, source), (second, target)) if place.diverted}
+    return (
+        call.changed({at: call.run.view.real(place.path) for at, place in places.items()}) if places else None
+    )
 
 
 def name_socket(call: Call, binding: bool) -> Answer:
@@ -94,43 +58,70 @@ def name_socket(call: Call, binding: bool) -> Answer:
     if not (address.startswith(_AF_UNIX) and path):
         return None
     place = call.run.view.locate(call.thread, AT_FDCWD, path, follow=not binding)
-    if binding and _is_machines(place):
-        if place.entry or (not place.fake and os.path.lexists(place.path)):
+    if binding and changing.name_is_machines(place):
+        try:
+            changing.create(call.run.live, place, stat.S_IFSOCK)
+        except FileExistsError:
             return -errno.EADDRINUSE
-        _check_absent(call, place)
-        raise _refusal(call)
     if place.fake:
         return -(place.error or errno.ECONNREFUSED)
-    if place.real is None:
+    if not place.diverted:
         return None
-    changed = _AF_UNIX + os.fsencode(place.real)
+    changed = _AF_UNIX + os.fsencode(call.run.view.real(place.path))
     if len(changed) > _SOCKET_ADDRESS_BYTES:
         return -errno.ENAMETOOLONG
-    return call.instead(call.changed({1: call.store(changed), 2: len(changed)}))
+    return call.changed({1: changed, 2: len(changed)})
 
 
-def is_shared_folder(place: Place) -> bool:
-    """A folder of /sys, /proc or /dev that is both the host's and the machine's."""
-    return place.overlay is not None and f"{place.path}/".startswith(KERNEL_FOLDERS)
+# The rest take a Place of the machine's, and the arguments that follow its path.
 
 
-def _is_machines(place: Place) -> bool:
-    return place.fake or is_shared_folder(place) or os.path.dirname(place.path) == "/dev"
+def not_permitted(call: Call, place: Place, *_: int) -> Answer:
+    changing.not_permitted(call.run.live, place)
 
 
-def _is_folder(call: Call, place: Place) -> bool:
-    """Raises if there is nothing."""
-    call.require(place)
-    return isinstance(place.entry, Directory) if place.entry else stat.S_ISDIR(os.lstat(place.path).st_mode)
+def truncate(call: Call, place: Place, *_: int) -> Answer:
+    changing.truncate(call.run.live, place)
+    return 0
 
 
-def _check_absent(call: Call, place: Place) -> None:
-    if place.entry or (not place.fake and os.path.lexists(place.path)):
-        raise os_error(errno.EEXIST)
-    if not place.parent_exists or place.path.startswith("/proc/"):
-        call.require(place)
+def chmod(call: Call, place: Place, mode: int, *_: int) -> Answer:
+    changing.chmod(call.run.live, place, mode & 0xFFFF)
+    return 0
 
 
-def _refusal(call: Call) -> OSError:
-    """Root gets as far as learning that sysfs has no such operation."""
-    return os_error(errno.EPERM if call.run.live.state.access.privileged else errno.EACCES)
+def chown(call: Call, place: Place, uid: int, gid: int, *_: int) -> Answer:
+    changing.chown(call.run.live, place, uid, gid)
+    return 0
+
+
+def set_times(call: Call, place: Place, address: int, *_: int, unit: int | None) -> Answer:
+    """`unit` is the nanoseconds in each time's second field, if it has one."""
+    times = None
+    if address:
+        fields = unpack("4q" if unit else "2q", call.thread.memory.read(address, 32 if unit else 16))
+        pairs = [fields[:2], fields[2:]] if unit else [(each, 0) for each in fields]
+        special = {_UTIME_NOW: time.time_ns(), _UTIME_OMIT: None} if unit == 1 else {}
+        first, second = (special.get(part, seconds * 10**9 + part * (unit or 0)) for seconds, part in pairs)
+        times = None if unit == 1 and fields[1] == fields[3] == _UTIME_NOW else (first, second)
+    changing.set_times(call.run.live, place, times)
+    return 0
+
+
+def set_attribute(call: Call, place: Place, name: int, value: int, size: int, flags: int, *_: int) -> Answer:
+    if size > _XATTR_SIZE_MAX:
+        return -errno.E2BIG
+    data = call.thread.memory.read(value, size)
+    changing.set_xattr(call.run.live, place, call.text(name), data, signed(flags))
+    return 0
+
+
+def set_attribute_at(call: Call, place: Place, flags: int, name: int, arguments: int, *_: int) -> Answer:
+    return set_attribute(
+        call, place, name, *XATTR_ARGUMENTS.unpack(call.thread.memory.read(arguments, XATTR_ARGUMENTS.size))
+    )
+
+
+def remove_attribute(call: Call, place: Place, name: int, *_: int) -> Answer:
+    changing.set_xattr(call.run.live, place, call.text(name), None)
+    return 0

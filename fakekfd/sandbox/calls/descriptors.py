@@ -1,181 +1,239 @@
-"""Reads, writes and copies of descriptors. They stop only at the numbers that a filter watches."""
+"""Calls on an open fake file. They are held only at the numbers that a filter watches."""
 
 import errno
 import fcntl
 import os
+import stat
+import sys
 from collections.abc import Callable
-from struct import Struct
+from struct import pack
 
 from fakekfd.errors import os_error
-from fakekfd.sandbox import seccomp
-from fakekfd.sandbox.backing import Buffers, OpenFile
-from fakekfd.sandbox.call import Answer, Call, Handler, Steps, signed
-from fakekfd.sandbox.seccomp import WATCHED
-from fakekfd.sandbox.x86_64 import NUMBERS
-from fakekfd.tree.entries import PAGE, File
+from fakekfd.sandbox.call import Answer, Call, Handler, Steps, checked, signed
+from fakekfd.sandbox.calls import placing, polling
+from fakekfd.sandbox.inspecting import link_of
+from fakekfd.sandbox.ptrace import IOVEC
+from fakekfd.sandbox.seccomp import STANDARD_STREAMS
+from fakekfd.tree.entries import PAGE
+from fakekfd.vfs.files import O_PATH, NewFile, OpenFile, UntilReadable, check_splice
 
-_IOVEC = Struct("2Q")
 _MAX_IOVECS = 1024
 _MAP_ANONYMOUS = 0x20
-_STANDARD_STREAMS = 3
-_BLOCK = 64  # a process can have only some hundred filters, so above the busiest numbers one serves many
+_LARGEST_COPY = 1 << 16
+_FIONCLEX, _FIOCLEX = 0x5450, 0x5451
+_STDERR = 2
 
-# Each call, with the positions of its descriptors.
-_READING = {
-    **dict.fromkeys(("read", "pread", "readv", "preadv", "preadv2", "splice", "copy_file_range"), 0),
-    "sendfile": 1,
-}
-_WRITING = {
-    **dict.fromkeys(("write", "pwrite", "writev", "pwritev", "pwritev2", "ftruncate", "sendfile"), 0),
-    **dict.fromkeys(("splice", "copy_file_range"), 2),
-}
-_EITHER = dict.fromkeys(("lseek", "dup", "dup2", "dup3", "fcntl"), 0)
+_Buffers = list[tuple[int, int]]  # addresses and sizes
 
 
-def watched_calls(readable: bool, writable: bool) -> dict[str, tuple[int, ...]]:
-    groups = [group for group, used in ((_READING, readable), (_WRITING, writable), (_EITHER, True)) if used]
-    return {name: tuple(each[name] for each in groups if name in each) for group in groups for name in group}
+def _on_file(answer: Callable[[Call, OpenFile], Answer], position: int = 0) -> Handler:
+    return lambda call: answer(call, file) if (file := call.file(position)) else None
 
 
-def watch(call: Call, opened: OpenFile, descriptor: int, close_on_exec: bool, movable: bool) -> Steps:
-    """Make a new descriptor's calls stop: move it into the watched range or, failing that, add a filter."""
-    # Whoever closes a standard stream and opens a file counts on getting that number.
-    if movable and _STANDARD_STREAMS <= descriptor < WATCHED.start:
-        command = fcntl.F_DUPFD_CLOEXEC if close_on_exec else fcntl.F_DUPFD
-        moved = yield NUMBERS["fcntl"], descriptor, command, WATCHED.start
-        if moved >= 0:
-            yield NUMBERS["close"], descriptor
-            descriptor = moved
-    if descriptor not in WATCHED:
-        block = _BLOCK if descriptor >= _BLOCK else 1
-        first = descriptor - descriptor % block
-        calls = watched_calls(opened.readable, opened.writable)
-        instructions = seccomp.descriptor_filter(calls, range(first, first + block))
-        if instructions not in call.thread.process.filters:
-            count = len(instructions) // seccomp.INSTRUCTION.size
-            program = call.store(seccomp.PROGRAM.pack(count, call.store(instructions)))
-            flags = seccomp.ALL_THREADS
-            if failure := (yield NUMBERS["seccomp"], seccomp.SET_MODE_FILTER, flags, program):
-                yield NUMBERS["close"], descriptor  # unwatched, it would give wrong answers
-                return failure if failure < 0 else -errno.EMFILE
-            call.thread.process.filters.add(instructions)
-    return descriptor
-
-
-def _on_watched(answer: Callable[[Call, OpenFile], Answer], position: int = 0) -> Handler:
-    def handle(call: Call) -> Answer:
-        opened = _watched_file(call, position)
-        return answer(call, opened) if opened else None
-
-    return handle
-
-
-def _watched_file(call: Call, position: int) -> OpenFile | None:
-    opened = call.run.view.descriptor(call.thread, signed(call.args[position])).opened
-    return opened if opened and opened.watched else None
-
-
-def _buffers(call: Call, vectored: bool) -> Buffers:
+def _buffers(call: Call, vectored: bool) -> _Buffers:
     address, size = call.args[1:3]
     if not vectored:
         return [(address, size)]
     if not 0 <= signed(size) <= _MAX_IOVECS:
         raise os_error(errno.EINVAL)
-    return list(_IOVEC.iter_unpack(call.thread.memory.read(address, signed(size) * _IOVEC.size)))
+    return list(IOVEC.iter_unpack(call.thread.memory.read(address, signed(size) * IOVEC.size)))
 
 
-def _reading(vectored: bool, positioned: bool) -> Handler:
-    def read(call: Call, opened: OpenFile) -> Answer:
-        offset = call.args[3] if positioned and not call.args[3] >> 63 else None
-        if not opened.readable:
-            return -errno.EBADF
-        return opened.read(call, signed(call.args[0]), offset, _buffers(call, vectored))
-
-    return _on_watched(read)
+def _offset(call: Call, optional: bool) -> int | None:
+    offset = _signed_long(call.args[3])
+    if offset < -optional:
+        raise os_error(errno.EINVAL)
+    return None if offset < 0 else offset
 
 
-def _writing(vectored: bool) -> Handler:
-    def write(call: Call, opened: OpenFile) -> Answer:
-        if not opened.writable:
-            return -errno.EBADF
+def _read(call: Call) -> Answer:
+    """The commonest call of all, so it skips the generality."""
+    file = call.file()
+    return _read_into(call, file, [(call.args[1], call.args[2])], call.args[2], None) if file else None
+
+
+def _reading(vectored: bool, positioned: bool, optional: bool = False) -> Handler:
+    def read(call: Call, file: OpenFile) -> Answer:
+        buffers, offset = _buffers(call, vectored), _offset(call, optional) if positioned else None
+        return _read_into(call, file, buffers, sum(size for _, size in buffers), offset)
+
+    return _on_file(read)
+
+
+def _read_into(call: Call, file: OpenFile, buffers: _Buffers, wanted: int, offset: int | None) -> Answer:
+    if file.streams:
+        call.run.stir()
+    try:
+        data = file.read(wanted, offset)
+    except BlockingIOError:
+        if file.blocking and file.waits_for_data:
+            return call.block(UntilReadable(file), again=True)
+        raise
+    start = 0
+    for address, size in buffers:
+        if part := data[start : start + size]:
+            call.thread.memory.write(address, part)
+        start += size
+    return polling.after_read(call, len(data)) if file in call.run.carriers.unread_twins else len(data)
+
+
+def _writing(vectored: bool, positioned: bool, optional: bool = False) -> Handler:
+    def write(call: Call, file: OpenFile) -> Answer:
         data = b""
         for address, size in _buffers(call, vectored):  # nothing here takes more than a page at once
-            data += call.thread.memory.read(address, min(size, PAGE - len(data)))
-        return opened.write(call, data)
+            data += call.thread.memory.read(address, min(size, PAGE + 1 - len(data)))
+        call.run.stir()
+        return file.write(data, _offset(call, optional) if positioned else None)
 
-    return _on_watched(write)
+    return _on_file(write)
 
 
-def _copying(source: int, offset: int, target: int) -> Handler:
-    """Programs answer a refusal by reading and writing."""
+def _copying(source: int, offset: int, target: int, size: int, needs_pipe: bool) -> Handler:
+    """sendfile and splice, with the positions of their arguments."""
 
     def copy(call: Call) -> Answer:
-        if _watched_file(call, target):
-            return -errno.EINVAL
-        if not (opened := _watched_file(call, source)):
+        reader, writer = call.file(source), call.file(target)
+        if not (reader or writer):
             return None
-        address = call.args[offset]
-        start = int.from_bytes(call.thread.memory.read(address, 8), "little") if address else None
-        return opened.read(call, signed(call.args[source]), start, None)
+        other = f"/proc/{call.thread.tid}/fd/{signed(call.args[target if reader else source])}"
+        check_splice(reader, writer, not needs_pipe or stat.S_ISFIFO(os.stat(other).st_mode))
+        return steps(call, reader, writer)
+
+    def steps(call: Call, reader: OpenFile | None, writer: OpenFile | None) -> Steps:
+        memory, address, wanted = call.thread.memory, call.args[offset], min(call.args[size], _LARGEST_COPY)
+        start = int.from_bytes(memory.read(address, 8), sys.byteorder) if address else None
+        if reader:
+            data = reader.read(wanted, reader.position if start is None else start)
+        else:
+            buffer = yield from call.store(bytes(PAGE))
+            reading = ("read" if start is None else "pread", call.args[source], buffer, min(wanted, PAGE))
+            data = memory.read(buffer, checked((yield (*reading, start or 0))))
+        if writer:
+            count = writer.write(data)
+        else:
+            count = checked((yield from call.make("write", call.args[target], data, len(data))))
+        if start is not None:
+            memory.write(address, pack("q", start + count))
+        elif reader:
+            reader.position += count
+        return count
 
     return copy
 
 
-def _copy_range(call: Call) -> Answer:
-    return -errno.EXDEV if _watched_file(call, 0) or _watched_file(call, 2) else None
+def _seek(call: Call, file: OpenFile) -> Answer:
+    if file.streams:
+        call.run.stir()
+    return file.seek(_signed_long(call.args[1]), signed(call.args[2]))
 
 
-def _seek(call: Call) -> Answer:
-    """Also stops on any descriptor when it looks for holes, or cp would pad an attribute with zeros."""
-    opened = call.run.view.descriptor(call.thread, signed(call.args[0])).opened
-    offset, whence = call.args[1] - (call.args[1] >> 63 << 64), signed(call.args[2])
-    if not (opened and isinstance(opened.entry, File)):
-        return opened.seek(call, offset, whence) if opened else None
-    size = opened.entry.size  # what stat says, whatever the content
-    if whence in (os.SEEK_DATA, os.SEEK_HOLE) and not 0 <= offset < size:
-        return -errno.ENXIO
-    target = {os.SEEK_END: size + offset, os.SEEK_DATA: offset, os.SEEK_HOLE: size}.get(whence)
-    return None if target is None else call.instead(call.changed({1: target, 2: os.SEEK_SET}))
+def _succeeding(method: str) -> Handler:
+    return _on_file(lambda call, file: getattr(file, method)() or 0)
 
 
-def _truncate(call: Call, opened: OpenFile) -> Answer:
-    return 0 if opened.writable and isinstance(opened.entry, File) else -errno.EINVAL
-
-
-def _map(call: Call, opened: OpenFile) -> Answer:
-    return None if call.args[3] & _MAP_ANONYMOUS or opened.mappable else -errno.ENODEV
-
-
-def _duplicate(call: Call, opened: OpenFile, close_on_exec: bool = False, movable: bool = False) -> Steps:
-    call.reserve()
-    descriptor = yield call.changed({})
-    if descriptor < 0:
-        return descriptor
-    return (yield from watch(call, opened, descriptor, close_on_exec, movable))
-
-
-def _control(call: Call) -> Answer:
-    command = signed(call.args[1])
-    if command not in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC) or not (opened := _watched_file(call, 0)):
+def _map(call: Call, file: OpenFile) -> Answer:
+    if call.args[3] & _MAP_ANONYMOUS:
         return None
-    return _duplicate(call, opened, command == fcntl.F_DUPFD_CLOEXEC, movable=True)
+    if not link_of(call.thread.tid, signed(call.args[4])).startswith("/memfd:") and not file.map_error:
+        call.run.live.note_missed(f"mmap of {file.path} through a descriptor that was polled")
+        return -errno.ENODEV
+    return -file.refusal_to_map(call.args[2], call.args[3]) or None
 
 
-ON_WATCHED = {**watched_calls(readable=True, writable=True), "mmap": (4,)}
+def _control(call: Call, file: OpenFile) -> Answer:
+    command, argument = signed(call.args[1]), signed(call.args[2])
+    if command == fcntl.F_GETFL:
+        return file.flags
+    if command == fcntl.F_SETFL:
+        file.set_flags(argument)
+        return 0
+    if command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC) and argument >= 0:
+        return placing.give_copy(call, file, argument, command == fcntl.F_DUPFD_CLOEXEC)
+    return None
+
+
+def _close(call: Call) -> Answer:
+    descriptor, process = signed(call.args[0]), call.thread.process
+    if descriptor in STANDARD_STREAMS:
+        process.has_standard_streams = False
+    if file := call.file():
+        call.run.carriers.note_close(process, descriptor, file)
+    return None
+
+
+def _close_range(call: Call) -> Answer:
+    call.thread.process.has_standard_streams = False
+    return _then_sweep(call) if call.run.carriers.awaits_closes else None
+
+
+def _then_sweep(call: Call) -> Steps:
+    result = yield from call.changed({})
+    call.run.carriers.sweep()
+    return result
+
+
+def _ioctl(call: Call, file: OpenFile) -> Answer:
+    request, address, run = call.args[1] & 0xFFFFFFFF, call.args[2], call.run
+    if request in (_FIOCLEX, _FIONCLEX) and not file.flags & O_PATH:
+        return None
+    caller = call.caller
+    if run.trace and (name := file.describe_ioctl(request, address, caller.memory)):
+        run.trace.ioctls[name] += 1
+    try:
+        answer = file.control(caller, request, address)
+    except OSError as error:
+        answer = -(error.errno or errno.EIO)
+    if not file.splices:
+        run.stir()
+    if isinstance(answer, NewFile):
+        return _deliver(call, answer)
+    if not isinstance(answer, int):
+        return call.block(answer)
+    return _say_then(call, answer) if call.thread.process.unsaid else answer
+
+
+def _deliver(call: Call, new: NewFile) -> Steps:
+    return new.deliver((yield from placing.give_by_steps(call, new.file, new.close_on_exec)))
+
+
+def _say_then(call: Call, result: int | None) -> Steps:
+    unsaid = call.thread.process.unsaid
+    text = os.fsencode("".join(f"{line}\n" for line in unsaid))
+    unsaid.clear()
+    yield from call.make("write", _STDERR, text, len(text))
+    return result
+
+
+def _signed_long(argument: int) -> int:
+    return argument - (argument >> 63 << 64)
+
+
 HANDLERS: dict[str, Handler] = {
-    "read": _reading(vectored=False, positioned=False),
+    "read": _read,
     "pread": _reading(vectored=False, positioned=True),
     "readv": _reading(vectored=True, positioned=False),
-    **dict.fromkeys(("preadv", "preadv2"), _reading(vectored=True, positioned=True)),
-    **dict.fromkeys(("write", "pwrite"), _writing(vectored=False)),
-    **dict.fromkeys(("writev", "pwritev", "pwritev2"), _writing(vectored=True)),
-    "sendfile": _copying(source=1, offset=2, target=0),
-    "splice": _copying(source=0, offset=1, target=2),
-    "copy_file_range": _copy_range,
-    "lseek": _seek,
-    "ftruncate": _on_watched(_truncate),
-    "mmap": _on_watched(_map, 4),
-    "dup": _on_watched(lambda call, opened: _duplicate(call, opened, movable=True)),
-    **dict.fromkeys(("dup2", "dup3"), _on_watched(_duplicate)),
-    "fcntl": _control,
+    "preadv": _reading(vectored=True, positioned=True),
+    "preadv2": _reading(vectored=True, positioned=True, optional=True),
+    "write": _writing(vectored=False, positioned=False),
+    "pwrite": _writing(vectored=False, positioned=True),
+    "writev": _writing(vectored=True, positioned=False),
+    "pwritev": _writing(vectored=True, positioned=True),
+    "pwritev2": _writing(vectored=True, positioned=True, optional=True),
+    "sendfile": _copying(source=1, offset=2, target=0, size=3, needs_pipe=False),
+    "splice": _copying(source=0, offset=1, target=2, size=4, needs_pipe=True),
+    "copy_file_range": lambda call: -errno.EXDEV if call.file(0) or call.file(2) else None,
+    "lseek": _on_file(_seek),
+    "ftruncate": _succeeding("truncate"),
+    **dict.fromkeys(("fsync", "fdatasync"), _succeeding("sync")),
+    "mmap": _on_file(_map, 4),
+    "dup": _on_file(lambda call, file: placing.give_copy(call, file, 0, close_on_exec=False)),
+    **dict.fromkeys(
+        ("dup2", "dup3"),
+        _on_file(lambda call, file: placing.placed(call, file, call.changed({}), False, movable=False)),
+    ),
+    "fcntl": _on_file(_control),
+    "ioctl": _on_file(_ioctl),
+    "close": _close,
+    "close_range": _close_range,
+    "exit_group": lambda call: _say_then(call, None) if call.thread.process.unsaid else None,
 }

@@ -1,68 +1,51 @@
-"""Finding one's way: listings, the working directory and links. None of them names a backing file."""
+"""Finding one's way: listings, the working directory and links. None of them names a carrier."""
 
 import errno
 import os
-import stat
 from struct import Struct
 
 from fakekfd.errors import os_error
-from fakekfd.sandbox.call import AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, Answer, Call, Steps, signed
-from fakekfd.sandbox.calls.status import inode
-from fakekfd.sandbox.view import AT_FDCWD, KERNEL_FOLDERS, position_of, real_path
-from fakekfd.sandbox.x86_64 import NUMBERS
-from fakekfd.tree.entries import Directory, Link, Overlay
-from fakekfd.tree.paths import names_in
+from fakekfd.sandbox.call import AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, Answer, Call, Steps, checked, signed
+from fakekfd.sandbox.inspecting import link_of, position_and_flags
+from fakekfd.sandbox.view import AT_FDCWD
+from fakekfd.tree.entries import Link, Overlay
+from fakekfd.tree.paths import Place
+from fakekfd.vfs import status
+from fakekfd.vfs.files import O_PATH
+from fakekfd.vfs.folders import Listed, OpenFolder, listing
 
 _DIRENT = Struct("=QqH")  # inode, the next entry's position, this one's size
 _TYPE_SHIFT = 12  # from S_IFxxx to DT_xxx
 
-Listed = tuple[bytes, int, int]  # name, inode and file type
-
 
 def list_folder(call: Call, old_layout: bool = False) -> Answer:
-    """The position is the kernel's own for the descriptor, so rewinddir and dup need no help."""
-    thread, (descriptor, buffer, size) = call.thread, call.args[:3]
-    descriptor, size = signed(descriptor), signed(size)
-    real = real_path(thread, descriptor)
-    opened = call.run.backing.find(real)
-    if opened and not isinstance(opened.entry, Directory):
-        return -errno.ENOTDIR
-    path = opened.path if opened else real
-    folder = call.run.live.tree.resolve(path).entry if path.startswith("/") else None
-    if not (opened or isinstance(folder, Overlay)):
+    live, tid, descriptor = call.run.live, call.thread.tid, signed(call.args[0])
+    if file := call.run.carriers.at(tid, descriptor):
+        if not isinstance(file, OpenFolder):
+            return -(errno.EBADF if file.flags & O_PATH else errno.ENOTDIR)
+        if file.position == 0 or file.listed is None:
+            file.listed = listing(live, file.path)
+        size, file.position = _give_entries(call, file.listed, file.position, old_layout)
+        return size
+    path = link_of(tid, descriptor)
+    if not (path.startswith("/") and isinstance(live.tree.resolve(path).entry, Overlay)):
         return None
-    position = position_of(thread, descriptor)
-    listings = thread.process.listings
-    if position == 0 or listings.get(descriptor, [None])[0] != real:
-        listings[descriptor] = (real, _listing(call, path))
-    entries = listings[descriptor][1]
-    data = bytearray()
-    while position < len(entries):
-        record = _record(entries[position], position + 1, old_layout)
-        if len(data) + len(record) > size:
-            break
-        data += record
-        position += 1
-    if not data:
-        return -errno.EINVAL if position < len(entries) else 0
-    thread.memory.write(buffer, bytes(data))
-    return _seek_then(descriptor, position, len(data))
+    # The position is the kernel's own for the host's descriptor, so rewinddir and dup need no help.
+    position, listings = position_and_flags(tid, descriptor)[0], call.thread.process.listings
+    if position == 0 or listings.get(descriptor, [None])[0] != path:
+        listings[descriptor] = (path, listing(live, path))
+    size, position = _give_entries(call, listings[descriptor][1], position, old_layout)
+    return _seek_then(descriptor, position, size) if size else 0
 
 
-def change_folder(call: Call) -> Answer:
-    place = call.locate(0)
-    call.require(place)
-    if place.entry is None:
-        return call.on_host(0, place)
-    if not isinstance(place.entry, Directory):
-        return -errno.ENOTDIR
-    return call.instead(call.changed({0: call.run.backing.shared(place.path, place.entry).real}))
+def change_folder(call: Call, place: Place, *_: int) -> Answer:
+    status.check_enterable(call.run.live, place)
+    return call.make("chdir", call.run.scratch.stand_in(place.path))
 
 
 def working_folder(call: Call) -> Answer:
-    real = real_path(call.thread, AT_FDCWD)
-    path = call.run.view.shown(real)
-    if path == real or real.endswith(" (deleted)"):
+    path, diverted = call.run.view.folder(call.thread, AT_FDCWD)
+    if not diverted or path.endswith(" (deleted)"):
         return None
     data = os.fsencode(path) + b"\0"
     if len(data) > call.args[1]:
@@ -73,17 +56,12 @@ def working_folder(call: Call) -> Answer:
 
 def read_link(call: Call, position: int, folder: int = AT_FDCWD) -> Answer:
     buffer, size = call.args[position + 1], signed(call.args[position + 2])
-    place = call.locate(position, folder, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)
-    call.require(place)
-    if isinstance(place.entry, Link):
-        target = place.entry.target
-    elif place.entry:
-        return -(errno.ENOENT if place.opened else errno.EINVAL)
-    else:
-        held = _host_link(place.real or place.path) if place.path.startswith(KERNEL_FOLDERS) else ""
-        target = call.run.view.link_text(place.path, held)
-        if target == held:
-            return call.on_host(position, place)
+    place = call.locate(position, folder, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH * position)
+    if place.fake and not isinstance(place.entry, Link) and not call.text(call.args[position]):
+        return -errno.ENOENT
+    target = status.link_target(call.run.live, place) if place.fake else call.run.view.rewritten_link(place)
+    if target is None:
+        return call.on_host(position, place)
     if size <= 0:
         return -errno.EINVAL
     data = os.fsencode(target)[:size]
@@ -91,51 +69,29 @@ def read_link(call: Call, position: int, folder: int = AT_FDCWD) -> Answer:
     return len(data)
 
 
-def _host_link(real: str) -> str:
-    try:
-        return os.readlink(real)
-    except OSError:
-        return ""
-
-
-def _listing(call: Call, path: str) -> list[Listed]:
-    live = call.run.live
-    live.count_read(path)
-    folder = live.tree.resolve(path).entry
-    if not isinstance(folder, Directory):
-        raise os_error(errno.ENOENT)  # it was removed while open
-    hosts: dict[str, os.DirEntry[str]] = {}
-    if isinstance(folder, Overlay) and os.path.isdir(path):
-        with os.scandir(path) as scan:
-            hosts = {each.name: each for each in scan}
-    listed = [(b".", inode(path), stat.S_IFDIR), (b"..", inode(os.path.dirname(path)), stat.S_IFDIR)]
-    for name in names_in(folder, list(hosts)):
-        child = folder.child(name)
-        if child is None or (isinstance(child, Overlay) and name in hosts):
-            listed.append((os.fsencode(name), hosts[name].inode(), _host_type(hosts[name])))
-        else:
-            listed.append((os.fsencode(name), inode(os.path.join(path, name)), child.file_type))
-    return listed
-
-
-def _host_type(entry: "os.DirEntry[str]") -> int:
-    if entry.is_symlink():
-        return stat.S_IFLNK
-    if entry.is_dir() or entry.is_file():
-        return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG
-    try:
-        return stat.S_IFMT(entry.stat().st_mode)
-    except OSError:
-        return 0
+def _give_entries(call: Call, entries: list[Listed], position: int, old_layout: bool) -> tuple[int, int]:
+    """How many bytes they took, and the position after them."""
+    data, room = bytearray(), signed(call.args[2])
+    while position < len(entries):
+        record = _record(entries[position], position + 1, old_layout)
+        if len(data) + len(record) > room:
+            break
+        data += record
+        position += 1
+    if data:
+        call.thread.memory.write(call.args[1], bytes(data))
+    elif position < len(entries):
+        raise os_error(errno.EINVAL)
+    return len(data), position
 
 
 def _record(listed: Listed, following: int, old_layout: bool) -> bytes:
-    name, number, kind = listed
+    name = os.fsencode(listed.name)
     size = (_DIRENT.size + len(name) + 2 + 7) & ~7
-    padded, kind_byte = name.ljust(size - _DIRENT.size - 1, b"\0"), bytes([kind >> _TYPE_SHIFT])
-    return _DIRENT.pack(number, following, size) + (padded + kind_byte if old_layout else kind_byte + padded)
+    padded, kind = name.ljust(size - _DIRENT.size - 1, b"\0"), bytes([listed.file_type >> _TYPE_SHIFT])
+    return _DIRENT.pack(listed.inode, following, size) + (padded + kind if old_layout else kind + padded)
 
 
 def _seek_then(descriptor: int, position: int, result: int) -> Steps:
-    moved = yield NUMBERS["lseek"], descriptor, position, os.SEEK_SET
-    return moved if moved < 0 else result
+    checked((yield "lseek", descriptor, position, os.SEEK_SET))
+    return result

@@ -1,4 +1,4 @@
-"""The kernel's release, and the memory, CPUs and NUMA nodes, which may be more than the host has.
+"""The kernel's release and log, and the memory, CPUs and NUMA nodes, which may be more than the host has.
 
 Affinity and memory policy are remembered and reported; they place nothing.
 """
@@ -6,21 +6,20 @@ Affinity and memory policy are remembered and reported; they place nothing.
 import errno
 
 from fakekfd.errors import os_error
+from fakekfd.sandbox.arch import ARCH
 from fakekfd.sandbox.call import Answer, Call, Steps, signed
-from fakekfd.sandbox.tracees import Thread
-from fakekfd.sandbox.x86_64 import SYSINFO_MEMORY, SYSINFO_MEMORY_AT
-from fakekfd.tree.cpu import meminfo
+from fakekfd.sandbox.tracees import TracedThread
+from fakekfd.vfs.system import all_cpus, total_and_free_memory
 
 _UTSNAME_FIELD, _RELEASE_FIELD = 65, 2
 _WORD_BITS = 64
 _MAX_MASK_BYTES = 4096
 _DEFAULT, _PREFERRED, _LOCAL, _LAST_MODE, _MODE_FLAGS = 0, 1, 4, 6, 0xE000
 _GET_NODE, _GET_BY_ADDRESS, _GET_ALLOWED = 1, 2, 4
-_PAGE_BITS = 0xFFF
 
 
 def uname(call: Call) -> Steps:
-    result = yield call.changed({})
+    result = yield from call.changed({})
     if result == 0:
         release = call.run.live.state.release.encode()[: _UTSNAME_FIELD - 1].ljust(_UTSNAME_FIELD, b"\0")
         call.thread.memory.write(call.args[0] + _RELEASE_FIELD * _UTSNAME_FIELD, release)
@@ -29,17 +28,25 @@ def uname(call: Call) -> Steps:
 
 def sysinfo(call: Call) -> Steps:
     """sysconf takes the size of memory from here, and must agree with /proc/meminfo."""
-    result = yield call.changed({})
+    result = yield from call.changed({})
     if result == 0:
-        total, free = (int(line.split()[1]) << 10 for line in meminfo(call.run.live.state).splitlines()[:2])
-        call.thread.memory.write(call.args[0] + SYSINFO_MEMORY_AT, SYSINFO_MEMORY.pack(total, free))
+        memory = ARCH.sysinfo_memory.pack(*total_and_free_memory(call.run.live.state))
+        call.thread.memory.write(call.args[0] + ARCH.sysinfo_memory_at, memory)
     return result
+
+
+def syslog(call: Call) -> Answer:
+    from fakekfd.drivers import kmsg
+
+    action, buffer, size = signed(call.args[0]), call.args[1], signed(call.args[2])
+    answer = kmsg.syslog(call.run.live, call.thread.memory, action, buffer, size)
+    return answer if isinstance(answer, int) else call.block(answer)
 
 
 def get_affinity(call: Call) -> Answer:
     if not (thread := _named_thread(call)):
         return None
-    size, every = call.args[1] & 0xFFFFFFFF, _all_cpus(call)
+    size, every = call.args[1] & 0xFFFFFFFF, all_cpus(call.run.live.state)
     needed = _mask_bytes(every.bit_length())
     if size < needed or size % (_WORD_BITS // 8):
         return -errno.EINVAL
@@ -51,7 +58,9 @@ def set_affinity(call: Call) -> Answer:
     if not (thread := _named_thread(call)):
         return None
     size = min(call.args[1] & 0xFFFFFFFF, _MAX_MASK_BYTES)
-    cpus = int.from_bytes(call.thread.memory.read(call.args[2], size), "little") & _all_cpus(call)
+    cpus = int.from_bytes(call.thread.memory.read(call.args[2], size), "little") & all_cpus(
+        call.run.live.state
+    )
     if not cpus:
         return -errno.EINVAL
     thread.cpus = cpus
@@ -60,7 +69,7 @@ def set_affinity(call: Call) -> Answer:
 
 def bind_memory(call: Call) -> Answer:
     _policy(call, *call.args[2:5])
-    return -errno.EINVAL if call.args[0] & _PAGE_BITS else 0
+    return -errno.EINVAL if call.args[0] % ARCH.page_size else 0
 
 
 def set_memory_policy(call: Call) -> Answer:
@@ -102,16 +111,12 @@ def _policy(call: Call, mode: int, address: int, bits: int) -> tuple[int, int]:
     return mode, nodes
 
 
-def _named_thread(call: Call) -> Thread | None:
+def _named_thread(call: Call) -> TracedThread | None:
     return call.run.threads.get(signed(call.args[0]) or call.thread.tid)
 
 
 def _mask_bytes(bits: int) -> int:
     return -(-bits // _WORD_BITS) * (_WORD_BITS // 8)
-
-
-def _all_cpus(call: Call) -> int:
-    return sum(1 << cpu for node in call.run.live.state.numa for cpu in node.cpus)
 
 
 def _all_nodes(call: Call) -> int:

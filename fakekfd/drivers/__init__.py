@@ -1,0 +1,20 @@
+"""What the machine's devices answer, for both ways of running."""
+
+from importlib import import_module
+
+from fakekfd.tree.entries import DeviceNode
+from fakekfd.vfs.files import Caller, OpenFile
+
+# By a DeviceNode's kind: the module and class of its open file. Most programs need none, so they load late.
+_KINDS = {
+    "kfd": ("gpu_files", "KfdFile"),
+    "card": ("gpu_files", "DrmFile"),
+    "render": ("gpu_files", "DrmFile"),
+    "kmsg": ("kmsg", "LogFile"),
+}
+
+
+def open_device(caller: Caller, path: str, node: DeviceNode, flags: int) -> OpenFile:
+    module, name = _KINDS[node.kind]
+    file: OpenFile = getattr(import_module(f"{__name__}.{module}"), name)(caller, path, node, flags)
+    return file

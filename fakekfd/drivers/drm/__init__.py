@@ -1,0 +1,1 @@
+"""What /dev/dri keeps for each open, and the answers to its calls."""

@@ -1,0 +1,1 @@
+"""What /dev/kfd keeps for each process, and the answers to its calls."""

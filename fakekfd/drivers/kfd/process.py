@@ -1,0 +1,128 @@
+"""What KFD knows about one process, from its first open of /dev/kfd to its end."""
+
+import errno
+import struct
+import time
+
+from fakekfd.drivers import addresses, versions
+from fakekfd.drivers.clocks import gpu_clock
+from fakekfd.drivers.kfd.events import Events
+from fakekfd.drivers.kfd.gpus import Gpus
+from fakekfd.drivers.kfd.memory import Buffers
+from fakekfd.drivers.refusals import WouldExecute
+from fakekfd.errors import os_error
+from fakekfd.kernel.state import GpuPart
+from fakekfd.uapi import kfd
+from fakekfd.vfs.files import Caller
+
+# Words of GB_TILE_MODE. ROCr's image library insists only that the ninth says ARRAY_LINEAR_ALIGNED.
+_TILE_MODES = struct.pack("32I", *(1 << 2 if index == 8 else 0 for index in range(32)))
+_MACRO_TILE_MODES = bytes(4 * 16)
+_APERTURE = (1 << 32) - 1
+
+
+class KfdProcess:
+    def __init__(self, caller: Caller) -> None:
+        self._live, self._memory, self._pid = caller.live, caller.memory, caller.pid
+        self._gpus = Gpus(caller.live)
+        self._xnack = self._xnack_possible(per_process=False)
+        self._runtime_enabled = False
+        self.memory = Buffers(caller, self._gpus)
+        self.events = Events(caller.memory, self._gpus, self.memory)
+        self._live.change("open_kfd", pid=caller.pid, keeper=self._live.keeper())
+
+    def release(self) -> None:
+        self._live.change("exit_process", pid=self._pid)
+
+    def on_absent_queue(self, args: object) -> None:
+        raise os_error(errno.EINVAL)
+
+    def get_version(self, args: kfd.GetVersionArgs) -> None:
+        args.major_version, args.minor_version = 1, versions.kfd_minor(self._live.state.era)
+
+    def create_queue(self, args: kfd.CreateQueueArgs) -> None:
+        raise WouldExecute
+
+    def accept_for_gpu(self, args: kfd.SetScratchBackingVaArgs | kfd.SetTrapHandlerArgs) -> None:
+        """These settings matter only to running waves."""
+        self._gpus.present(args.gpu_id)
+
+    def set_memory_policy(self, args: kfd.SetMemoryPolicyArgs) -> None:
+        if max(args.default_policy, args.alternate_policy) > 1:
+            raise os_error(errno.EINVAL)
+        self._gpus.present(args.gpu_id)
+
+    def get_clock_counters(self, args: kfd.GetClockCountersArgs) -> None:
+        now = time.monotonic_ns()
+        gpu = self._gpus.by_id.get(args.gpu_id)
+        args.gpu_clock_counter = gpu_clock(gpu.hardware, now) if gpu else 0
+        args.cpu_clock_counter = args.system_clock_counter = now
+        args.system_clock_freq = 10**9
+
+    def _apertures(self, gpu: GpuPart) -> kfd.ProcessDeviceApertures:
+        state = self._live.state
+        if gpu.hardware.gfx_version[0] >= 9:
+            lds, scratch = 1 << 48, 2 << 48
+        else:
+            lds, scratch = 1 << 61, (1 << 61) + (1 << 32)
+        base = 64 << 10 if state.era.small_reserved_addresses else 16 << 10
+        size = min(addresses.space_size(state, gpu.hardware), addresses.HOLE_START)
+        if gpu.hardware.gfx_version[0] < 9 and any(node.cpu and node.gpu == gpu for node in state.nodes):
+            # Behind IOMMUv2 the canonical addresses are the CPU's own, so the aperture lies outside them.
+            base = (1 << 61) + (1 << 48)
+            size += base
+        return kfd.ProcessDeviceApertures(
+            lds, lds | _APERTURE, scratch, scratch | _APERTURE, base, size - 1, gpu.gpu_id
+        )
+
+    def seven_apertures(self, args: kfd.GetProcessAperturesArgs) -> None:
+        gpus = list(self._gpus.by_id.values())[: len(args.process_apertures)]
+        args.process_apertures[: len(gpus)] = [self._apertures(gpu) for gpu in gpus]
+        args.num_of_nodes = len(gpus)
+
+    def apertures(self, args: kfd.GetProcessAperturesNewArgs) -> None:
+        gpus = list(self._gpus.by_id.values())
+        if args.num_of_nodes:
+            gpus = gpus[: args.num_of_nodes]
+            if table := b"".join(bytes(self._apertures(gpu)) for gpu in gpus):
+                self._memory.write(args.kfd_process_device_apertures_ptr, table)
+        args.num_of_nodes = len(gpus)
+
+    def get_tile_config(self, args: kfd.GetTileConfigArgs) -> None:
+        self._gpus.present(args.gpu_id)
+        args.gb_addr_config = args.num_banks = args.num_ranks = 0
+        args.num_tile_configs = self._copy_words(args.tile_config_ptr, _TILE_MODES, args.num_tile_configs)
+        args.num_macro_tile_configs = self._copy_words(
+            args.macro_tile_config_ptr, _MACRO_TILE_MODES, args.num_macro_tile_configs
+        )
+
+    def _copy_words(self, address: int, words: bytes, room: int) -> int:
+        if fitting := words[: 4 * room]:
+            self._memory.write(address, fitting)
+        return len(fitting) // 4
+
+    def set_xnack_mode(self, args: kfd.SetXnackModeArgs) -> None:
+        if args.xnack_enabled < 0:
+            args.xnack_enabled = self._xnack
+        elif args.xnack_enabled and not self._xnack_possible(per_process=True):
+            raise os_error(errno.EPERM)
+        else:
+            self._xnack = bool(args.xnack_enabled)
+
+    def _xnack_possible(self, per_process: bool) -> bool:
+        """One mode holds for all of a process's GPUs from gfx9 on. MI200 and later can switch on request."""
+        noretry = self._live.state.profile.document.amdgpu.noretry
+        for gpu in self._gpus.by_id.values():
+            gc = gpu.hardware.gc
+            if not gc or (per_process and (9, 4, 2) <= gc < (10,)):
+                continue
+            off_by_default = gc == (9, 0, 1) or gc >= (9, 4)
+            if gc >= (10,) or (off_by_default if noretry < 0 else noretry):
+                return False
+        return True
+
+    def runtime_enable(self, args: kfd.RuntimeEnableArgs) -> None:
+        enable = bool(args.mode_mask & 1)
+        if enable and self._runtime_enabled:
+            raise os_error(errno.EBUSY)
+        self._runtime_enabled = enable

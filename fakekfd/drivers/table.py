@@ -1,0 +1,116 @@
+"""Every ioctl that fakekfd knows, with the first Linux that has it. A row with no handler is not emulated."""
+
+from collections.abc import Callable
+from ctypes import c_char
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from fakekfd.drivers.arguments import Argument
+from fakekfd.drivers.drm import amdgpu, core
+from fakekfd.drivers.kfd.process import KfdProcess
+from fakekfd.drivers.refusals import NotEmulated
+from fakekfd.uapi import drm, kfd
+from fakekfd.uapi.encoding import number_of
+from fakekfd.vfs.files import Memory, NewFile, Wait
+
+# Takes a KfdProcess or a DrmCall, and the structure. It may answer with a Wait or a NewFile.
+Handler = Callable[[Any, Any], Wait | NewFile | int | None]
+
+
+class Ioctl(NamedTuple):
+    request: int
+    since: tuple[int, ...] = ()
+    structure: Any = None
+    handler: Handler | None = None
+    keeps_argument: bool = False  # the handler gets the Argument, and copies it out when it is done
+
+    def answer(
+        self, context: object, memory: Memory, request: int, address: int, direction: int
+    ) -> int | Wait | NewFile:
+        if self.handler is None:
+            raise NotEmulated
+        argument = Argument(memory, request, address, self.structure, direction)
+        if self.keeps_argument:
+            return self.handler(context, argument) or 0
+        try:
+            answer = self.handler(context, argument.fields)
+        finally:  # as Linux does, even after a failure
+            argument.copy_out()
+        if not isinstance(answer, NewFile):
+            return answer or 0
+
+        def deliver(descriptor: int) -> int:
+            result = answer.deliver(descriptor)
+            argument.copy_out()
+            return result
+
+        return answer._replace(deliver=deliver)
+
+
+def _of(method: str) -> Handler:
+    """A method of one of the process's parts, as in "memory.allocate"."""
+    bound = attrgetter(method)
+    return lambda process, args: bound(process)(args)
+
+
+# fmt: off
+_ROWS: dict[str, tuple[Ioctl, ...]] = {
+    "kfd": (
+        Ioctl(kfd.GET_VERSION, (), kfd.GetVersionArgs, KfdProcess.get_version),
+        Ioctl(kfd.CREATE_QUEUE, (), kfd.CreateQueueArgs, KfdProcess.create_queue),
+        Ioctl(kfd.DESTROY_QUEUE, (), c_char, KfdProcess.on_absent_queue),
+        Ioctl(kfd.SET_MEMORY_POLICY, (), kfd.SetMemoryPolicyArgs, KfdProcess.set_memory_policy),
+        Ioctl(kfd.GET_CLOCK_COUNTERS, (), kfd.GetClockCountersArgs, KfdProcess.get_clock_counters),
+        Ioctl(kfd.GET_PROCESS_APERTURES, (), kfd.GetProcessAperturesArgs, KfdProcess.seven_apertures),
+        Ioctl(kfd.UPDATE_QUEUE, (), c_char, KfdProcess.on_absent_queue),
+        Ioctl(kfd.CREATE_EVENT, (), kfd.CreateEventArgs, _of("events.create")),
+        Ioctl(kfd.DESTROY_EVENT, (), kfd.SetEventArgs, _of("events.destroy")),
+        Ioctl(kfd.SET_EVENT, (), kfd.SetEventArgs, _of("events.set")),
+        Ioctl(kfd.RESET_EVENT, (), kfd.SetEventArgs, _of("events.reset")),
+        Ioctl(kfd.WAIT_EVENTS, (), kfd.WaitEventsArgs, _of("events.wait"), keeps_argument=True),
+        *map(Ioctl, range(0x0D, 0x11)),  # the old debugger's
+        Ioctl(kfd.SET_SCRATCH_BACKING_VA, (4, 14), kfd.SetScratchBackingVaArgs, KfdProcess.accept_for_gpu),
+        Ioctl(kfd.GET_TILE_CONFIG, (4, 14), kfd.GetTileConfigArgs, KfdProcess.get_tile_config),
+        Ioctl(kfd.SET_TRAP_HANDLER, (4, 15), kfd.SetTrapHandlerArgs, KfdProcess.accept_for_gpu),
+        Ioctl(kfd.GET_PROCESS_APERTURES_NEW, (4, 17), kfd.GetProcessAperturesNewArgs, KfdProcess.apertures),
+        Ioctl(kfd.ACQUIRE_VM, (4, 17), kfd.AcquireVmArgs, _of("memory.acquire_vm")),
+        Ioctl(kfd.ALLOC_MEMORY_OF_GPU, (4, 17), kfd.AllocMemoryOfGpuArgs, _of("memory.allocate")),
+        Ioctl(kfd.FREE_MEMORY_OF_GPU, (4, 17), kfd.FreeMemoryOfGpuArgs, _of("memory.free")),
+        Ioctl(kfd.MAP_MEMORY_TO_GPU, (4, 17), kfd.MapMemoryToGpuArgs, _of("memory.map")),
+        Ioctl(kfd.UNMAP_MEMORY_FROM_GPU, (4, 17), kfd.MapMemoryToGpuArgs, _of("memory.unmap")),
+        Ioctl(kfd.SET_CU_MASK, (4, 19), c_char, KfdProcess.on_absent_queue),
+        Ioctl(kfd.GET_QUEUE_WAVE_STATE, (4, 20), c_char, KfdProcess.on_absent_queue),
+        Ioctl(kfd.GET_DMABUF_INFO, (5, 0)),
+        Ioctl(kfd.IMPORT_DMABUF, (5, 0)),
+        Ioctl(kfd.ALLOC_QUEUE_GWS, (5, 8), c_char, KfdProcess.on_absent_queue),
+        Ioctl(kfd.SMI_EVENTS, (5, 9)),
+        Ioctl(kfd.SVM, (5, 14), kfd.SvmArgs, _of("memory.shared_virtual_memory")),
+        Ioctl(kfd.SET_XNACK_MODE, (5, 14), kfd.SetXnackModeArgs, KfdProcess.set_xnack_mode),
+        Ioctl(kfd.CRIU_OP, (5, 18)),
+        Ioctl(kfd.AVAILABLE_MEMORY, (6, 0), kfd.GetAvailableMemoryArgs, _of("memory.report_available")),
+        Ioctl(kfd.EXPORT_DMABUF, (6, 4)),
+        Ioctl(kfd.RUNTIME_ENABLE, (6, 5), kfd.RuntimeEnableArgs, KfdProcess.runtime_enable),
+        Ioctl(kfd.DBG_TRAP, (6, 5)),
+    ),
+    "drm": (
+        Ioctl(drm.VERSION, (), drm.Version, core.get_version),
+        Ioctl(drm.GET_UNIQUE, (), drm.Unique, core.get_unique),
+        Ioctl(drm.GET_CLIENT, (), drm.Client, core.get_client),
+        Ioctl(drm.SET_VERSION, (), drm.SetVersion, core.set_version),
+        Ioctl(drm.GET_CAP, (), drm.GetCap, core.get_capability),
+    ),
+    "amdgpu": (
+        Ioctl(drm.AMDGPU_CTX, (), drm.Ctx, amdgpu.context),
+        Ioctl(drm.AMDGPU_CS, (), c_char, amdgpu.submit),
+        Ioctl(drm.AMDGPU_INFO, (), drm.Info, amdgpu.info),
+    ),
+}
+# fmt: on
+
+_BY_NUMBER = {(owner, number_of(row.request)): row for owner, rows in _ROWS.items() for row in rows}
+
+
+def find(owner: str, request: int, version: tuple[int, ...]) -> Ioctl | None:
+    """`owner` is "kfd", "drm" for the DRM core, or a DRM driver. Like Linux, it goes by the number alone."""
+    row = _BY_NUMBER.get((owner, number_of(request)))
+    return row if row and row.since <= version else None

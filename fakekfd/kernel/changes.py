@@ -1,0 +1,126 @@
+"""Every change, by name. A Change holds only plain data, so it can be journalled, scheduled or typed.
+
+Each row checks a change's arguments and gives the function that makes it. Those functions are pure: every
+process that replays the journal must reach the same State.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from fakekfd.errors import ChangeError
+from fakekfd.kernel import events, processes
+from fakekfd.kernel.state import Change, EccCount, State, Trigger
+from fakekfd.profile.schema import PARTITION, Access, Sensors
+from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Table
+
+Event = Callable[[State], State]
+
+_ERROR_COUNT = Integer(0, 1 << 31)
+_SENSORS, _ACCESS = Table(Sensors), Table(Access)
+
+
+def apply(state: State, change: Change) -> State:
+    """Raises ChangeError if the machine cannot do it."""
+    return _event(change)(state)
+
+
+def watches(trigger: Trigger, path: str) -> bool:
+    return path == trigger.path or (trigger.path.endswith("/") and path.startswith(trigger.path))
+
+
+def _event(change: Change) -> Event:
+    try:
+        return _ROWS[change.name](**change.arguments)
+    except Invalid as error:
+        raise ChangeError(str(error)) from None
+
+
+def _parsed(name: str, kind: Kind, value: object) -> Any:
+    try:
+        return kind.parse(value)
+    except Invalid as error:
+        raise error.under(name) from None
+
+
+def _unchecked(function: Callable[..., State]) -> Callable[..., Event]:
+    """For a change whose arguments come from fakekfd itself."""
+    return lambda **arguments: partial(function, **arguments)
+
+
+def _on_card(function: Callable[..., State], pci: object, **arguments: object) -> Event:
+    return partial(function, address=_parsed("pci", ADDRESS, pci), **arguments)
+
+
+def _ecc_error(pci: str, correctable: int = 0, uncorrectable: int = 0, block: str = "umc") -> Event:
+    count = EccCount(
+        _parsed("block", Choice(*events.ECC_BLOCKS), block),
+        _parsed("correctable", _ERROR_COUNT, correctable or int(not uncorrectable)),
+        _parsed("uncorrectable", _ERROR_COUNT, uncorrectable),
+    )
+    return _on_card(events.ecc_error, pci, added=count)
+
+
+def _restrict(**access: object) -> Event:
+    lifted = {"gpus": access.pop("gpus")} if access.get("gpus", ()) is None else {}
+    return partial(events.restrict, changes=_ACCESS.parse_keys(access) | lifted)
+
+
+def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[str, Any]) -> State:
+    """Refuses a change that is impossible now, unless one that is waiting could enable it."""
+    event = _event(change := Change(name, arguments))
+    if not state.triggers:
+        event(state)
+    return state._replace(triggers=(*state.triggers, Trigger(path, nth, change)))
+
+
+def _count_read(state: State, path: str) -> State:
+    waiting = []
+    for trigger in state.triggers:
+        if not watches(trigger, path):
+            waiting.append(trigger)
+        elif trigger.reads_left > 1:
+            waiting.append(trigger._replace(reads_left=trigger.reads_left - 1))
+        else:
+            state = _unless_overtaken(state, trigger.change)
+    return state._replace(triggers=tuple(waiting))
+
+
+def _unless_overtaken(state: State, change: Change) -> State:
+    """A scheduled change was possible when it was asked for; a later one may have made it moot."""
+    try:
+        return apply(state, change)
+    except ChangeError:
+        return state
+
+
+_ROWS: dict[str, Callable[..., Event]] = {
+    # What a test can ask for
+    "unplug": partial(_on_card, events.unplug),
+    "plug": lambda pci, **card: _on_card(events.plug, pci, table=card),
+    "repartition": lambda pci, mode: _on_card(events.repartition, pci, mode=_parsed("mode", PARTITION, mode)),
+    "unload_driver": _unchecked(events.unload_driver),
+    "load_driver": _unchecked(events.load_driver),
+    "hang": partial(_on_card, events.hang),
+    "reset": partial(_on_card, events.reset),
+    "ecc_error": _ecc_error,
+    "set_sensors": lambda pci, **given: _on_card(
+        events.set_sensors, pci, readings=_SENSORS.parse_keys(given)
+    ),
+    "restrict": _restrict,
+    # What programs do
+    "rescan": _unchecked(events.rescan),
+    "store_setting": partial(_on_card, events.store_setting),
+    "log_invalid_partition": partial(_on_card, events.log_invalid_partition),
+    "write_log": _unchecked(events.write_log),
+    "clear_log": _unchecked(events.clear_log),
+    "consume_log": _unchecked(events.consume_log),
+    "set_inode": _unchecked(events.set_inode),
+    "open_kfd": _unchecked(processes.open_kfd),
+    "use_vram": _unchecked(processes.use_vram),
+    "exit_process": _unchecked(processes.exit_process),
+    # Changes that wait for a read
+    "schedule": _unchecked(_schedule),
+    "count_read": _unchecked(_count_read),
+    "start_override": _unchecked(events.start_override),
+}

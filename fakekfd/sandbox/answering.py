@@ -1,0 +1,178 @@
+"""Carries out a handler's answer: lets the call run, gives it a result, or has the thread make other calls.
+
+Only a tracer can do the last. So a notified call that needs steps is restarted, and caught at its entry.
+"""
+
+import errno
+import os
+import signal
+
+from fakekfd.sandbox import inspecting, ptrace, support
+from fakekfd.sandbox.arch import ARCH
+from fakekfd.sandbox.arch.base import RESTART_ALWAYS
+from fakekfd.sandbox.call import Call, Run, Steps
+from fakekfd.sandbox.calls.table import HANDLERS, NOT_REPEATABLE, NOTIFIED_NUMBERS
+from fakekfd.sandbox.notifications import Listener
+from fakekfd.sandbox.seccomp import PASSWORD
+from fakekfd.sandbox.tracees import TracedThread
+
+_ALL_SIGNALS = (1 << 64) - 1
+_PR_SET_DUMPABLE = 4
+
+
+def notified(run: Run, listener: Listener, may_lose_replies: bool) -> None:
+    """The listener has a call."""
+    notice = listener.receive()
+    if notice is None:
+        return
+    thread = run.threads.get(notice[0])
+    if thread is None:  # made with CLONE_UNTRACED
+        listener.reply(-errno.ENOSYS)
+        return
+    if run.core.note_call(thread.tid):
+        run.stirred = True
+    call = Call(run, thread, notice[1], notice[2:])
+    call.listener = listener
+    result = _answer(call)
+    if call.request:
+        call.listener, call.entering, result = None, True, RESTART_ALWAYS
+        ptrace.resume(ptrace.INTERRUPT, thread.tid)
+    elif not call.listener:  # the handler has replied, with a descriptor
+        return
+    elif may_lose_replies and result is not None and call.number in NOT_REPEATABLE:
+        listener.secure()
+    listener.reply(result)
+
+
+def stopped(run: Run, thread: TracedThread) -> None:
+    """The filter stopped a call for the tracer."""
+    tid = thread.tid
+    registers = ARCH.registers(tid)
+    call = Call(run, thread, ARCH.number(registers), ARCH.arguments(registers))
+    if not ARCH.is_native(registers):
+        _kill(call, "only 64-bit programs can run on a fake machine; this one was killed")
+        return
+    # Without a handler, a filter of the program's own asked for a tracer that it does not have.
+    result = _answer(call) if call.number in HANDLERS else -errno.ENOSYS
+    if call.request:
+        call.registers = registers
+        _enter_step(call)
+        return
+    if result is not None:
+        ARCH.skip(tid, registers, result)
+    ptrace.resume(ptrace.CONT, tid)
+
+
+def advance(call: Call) -> None:
+    """The thread entered or left a call that it was told to make."""
+    tid = call.thread.tid
+    if call.entering:
+        call.registers = call.registers or ARCH.registers(tid)
+        _enter_step(call)
+        return
+    result = _proceed(call, ARCH.result(ARCH.registers(tid)))
+    if call.run.stirred:
+        call.run.settle()
+    if call.request:
+        call.entering = True
+        ARCH.repeat(tid, call.registers, _next_step(call))
+    elif result is None:
+        ARCH.repeat(tid, call.registers, (call.number, *call.args))
+    else:
+        ARCH.finish(tid, call.registers, result)
+    resume(call.run, call.thread)
+
+
+def resume(run: Run, thread: TracedThread, signal_number: int = 0) -> None:
+    call = run.stepping.get(thread.tid)
+    if call and call.entering and call.signal_mask is None:  # no signal handler may run between the steps
+        call.signal_mask = ptrace.swap_signal_mask(thread.tid, _ALL_SIGNALS)
+    followed = call or thread.restart_deadline is not None
+    ptrace.resume(ptrace.SYSCALL if followed else ptrace.CONT, thread.tid, signal_number)
+
+
+def abandon(run: Run, tid: int) -> None:
+    """The thread will not return from its call."""
+    if call := run.stepping.pop(tid, None):
+        call.steps.close()
+        call.end()
+
+
+def bug_report(consequence: str, error: Exception) -> str:
+    import traceback
+
+    return (
+        f"{consequence} because of a bug in fakekfd:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    )
+
+
+def _answer(call: Call) -> int | None:
+    """Leaves a `request` in the call if there are steps to make."""
+    try:
+        answer = HANDLERS[call.number](call)
+    except inspecting.Unreadable:
+        answer = _make_readable(call)
+    except Exception as error:
+        answer = _failure(call, error)
+    if answer is not None and not isinstance(answer, int):
+        call.steps, call.run.stepping[call.thread.tid] = answer, call
+        answer = _proceed(call, None)
+    if call.run.stirred:
+        call.run.settle()
+    return answer
+
+
+def _proceed(call: Call, last_result: int | None) -> int | None:
+    result: int | None
+    try:
+        call.request = next(call.steps) if last_result is None else call.steps.send(last_result)
+        return None
+    except StopIteration as finished:
+        result = finished.value
+    except inspecting.Unreadable:
+        call.steps = _make_readable(call)
+        return _proceed(call, None)
+    except Exception as error:
+        result = _failure(call, error)
+    call.request = ()
+    abandon(call.run, call.thread.tid)
+    return result
+
+
+def _enter_step(call: Call) -> None:
+    tid = call.thread.tid
+    ARCH.replace(tid, call.registers, _next_step(call))
+    if call.signal_mask is not None:  # the step itself may block, or exec
+        ptrace.swap_signal_mask(tid, call.signal_mask)
+    call.entering, call.signal_mask = False, None
+    if call.woken:  # each stop on the way here has used up the last interruption
+        ptrace.resume(ptrace.INTERRUPT, tid)
+    ptrace.resume(ptrace.SYSCALL, tid)
+
+
+def _next_step(call: Call) -> tuple[int, ...]:
+    request = tuple(ARCH.numbers[each] if isinstance(each, str) else each for each in call.request)
+    return (*(*request, 0, 0, 0, 0, 0)[:6], PASSWORD) if request[0] in NOTIFIED_NUMBERS else request
+
+
+def _make_readable(call: Call) -> Steps:
+    """A change of user makes a process undumpable, and so does running a file that it may not read."""
+    yield "prctl", _PR_SET_DUMPABLE, 1
+    try:
+        inspecting.get_in(call.thread.tid)
+        inspecting.link_of(call.thread.tid, 0)
+    except inspecting.Unreadable:
+        _kill(call, support.unreadable(call.thread.tid))
+    return None
+
+
+def _failure(call: Call, error: Exception) -> int:
+    if isinstance(error, OSError) and error.errno:
+        return -error.errno
+    call.run.messenger.say(bug_report("a call fails with EIO", error))
+    return -errno.EIO
+
+
+def _kill(call: Call, reason: str) -> None:
+    call.run.messenger.say(reason)
+    os.kill(call.thread.process.pid, signal.SIGKILL)

@@ -1,0 +1,121 @@
+"""Looks into a traced process: its memory and its descriptors.
+
+Without CAP_SYS_PTRACE, Linux allows that only for a dumpable process with the supervisor's own ids.
+"""
+
+import ctypes
+import errno
+import os
+from contextlib import suppress
+from struct import Struct
+
+from fakekfd.errors import os_error
+from fakekfd.sandbox.ptrace import IOVEC, libc, quick_libc, wide
+from fakekfd.sandbox.support import proc_fields
+
+PATH_MAX = 4096
+
+_USUAL_PATH_BYTES = 256
+_TWO_IOVECS = Struct("4Q")
+_CAPABILITY_HEADER, _CAPABILITY_SETS = Struct("Ii").pack(0x20080522, 0), ctypes.c_uint32 * 6
+
+# These run for every call, so they take buffers made once and skip ctypes' argument checks.
+_read_memory, _write_memory = quick_libc.process_vm_readv, quick_libc.process_vm_writev
+_iovecs = ctypes.create_string_buffer(_TWO_IOVECS.size)
+_remote_iovec = ctypes.byref(_iovecs, IOVEC.size)
+_source = ctypes.c_char_p()
+_source_address = ctypes.c_void_p.from_buffer(_source)
+_path = ctypes.create_string_buffer(PATH_MAX + 1)
+_path_address = ctypes.addressof(_path)
+_ONE = wide(1)
+_pack_iovecs = _TWO_IOVECS.pack_into
+
+
+class Unreadable(Exception):
+    """The kernel keeps the supervisor out of a process. No OSError, so that no call just fails with it."""
+
+
+class ProcessMemory:
+    """A process's address space, reached through any thread of it that is alive."""
+
+    __slots__ = ("tid",)
+
+    def __init__(self, tid: int) -> None:
+        self.tid = tid
+
+    def read(self, address: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        _pack_iovecs(_iovecs, 0, ctypes.addressof(buffer), size, address, size)
+        while _read_memory(self.tid, _iovecs, _ONE, _remote_iovec, _ONE, None) != size:
+            if not self._got_in():
+                raise os_error(errno.EFAULT)
+        return buffer.raw
+
+    def write(self, address: int, data: bytes) -> None:
+        _source.value = data
+        _pack_iovecs(_iovecs, 0, _source_address.value or 0, len(data), address, len(data))
+        while _write_memory(self.tid, _iovecs, _ONE, _remote_iovec, _ONE, None) != len(data):
+            if not self._got_in():
+                raise os_error(errno.EFAULT)
+
+    def read_path(self, address: int) -> bytes | None:
+        """None if the kernel will refuse it too, as unmapped or too long."""
+        for size in (_USUAL_PATH_BYTES, PATH_MAX):
+            _pack_iovecs(_iovecs, 0, _path_address, size, address, size)
+            count = _read_memory(self.tid, _iovecs, _ONE, _remote_iovec, _ONE, None)
+            text = _path.value
+            if len(text) < count:
+                return text
+        return self.read_path(address) if count < 0 and self._got_in() else None
+
+    def _got_in(self) -> bool:
+        """After a failure: whether it was a refusal, which is now lifted."""
+        if is_readable(self.tid):
+            return False
+        get_in(self.tid)
+        return True
+
+
+def is_readable(tid: int) -> bool:
+    """A process that has gone counts too: nothing is kept from us."""
+    one_byte = IOVEC.pack(_path_address, 1)
+    failed = libc.process_vm_readv(tid, one_byte, _ONE, one_byte, _ONE, None) < 0
+    return not failed or ctypes.get_errno() in (errno.EFAULT, errno.ESRCH)
+
+
+def get_in(tid: int) -> None:
+    """Root takes on the thread's real and filesystem ids, until another thread needs others."""
+    with suppress(OSError):
+        status = proc_fields(f"/proc/{tid}/status")
+        uid, gid = (int(status[key].split()[0]) for key in ("Uid", "Gid"))
+        os.setresgid(gid, -1, -1)
+        os.setresuid(uid, -1, -1)
+        libc.setfsgid(gid)
+        libc.setfsuid(uid)
+        sets = _CAPABILITY_SETS()  # effective, permitted and inheritable, twice; setfsuid drops some
+        libc.capget(_CAPABILITY_HEADER, sets)
+        sets[0], sets[3] = sets[1], sets[4]
+        libc.capset(_CAPABILITY_HEADER, sets)
+    if not is_readable(tid):
+        raise Unreadable
+
+
+def link_of(tid: int, descriptor: int | str) -> str:
+    """What /proc says that a descriptor is, or "../cwd" the working directory. Empty if it is closed."""
+    try:
+        return os.readlink(f"/proc/{tid}/fd/{descriptor}")
+    except PermissionError:
+        get_in(tid)
+    except OSError:
+        return ""
+    try:
+        return os.readlink(f"/proc/{tid}/fd/{descriptor}")
+    except PermissionError:
+        raise Unreadable from None
+    except OSError:
+        return ""
+
+
+def position_and_flags(tid: int, descriptor: int | str) -> tuple[int, int]:
+    info = proc_fields(f"/proc/{tid}/fdinfo/{descriptor}")
+    return int(info["pos"]), int(info["flags"], 8)

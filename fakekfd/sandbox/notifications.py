@@ -1,0 +1,64 @@
+"""Seccomp's user notifications: the quick way to hold a call and answer it."""
+
+import errno
+import os
+from contextlib import suppress
+from fcntl import ioctl
+from struct import Struct
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_NOTICE = Struct("QI4xi12x6Q")  # id, thread, the call's number, its arguments
+_BLANK = bytes(_NOTICE.size)
+_REPLY = Struct("QqiI")  # id, result, error, flags
+_ADDITION = Struct("Q4I")  # id, flags, source, number, the number's flags
+_CONTINUE = _SYNC_WAKE_UP = _AT_NUMBER = 1
+_AND_REPLY = 2
+_IMPOSSIBLE_NUMBER = 0x7FFFFFFF
+
+
+class Listener:
+    """Its methods concern the notice that was received last. Those of a thread that has died do nothing."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._id = 0
+        with suppress(OSError):  # from Linux 6.6 on, each side wakes the other on its own core
+            ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def receive(self) -> tuple[int, ...] | None:
+        """The thread, the call's number and its arguments. None if a signal has withdrawn the call."""
+        try:
+            notice = _NOTICE.unpack(ioctl(self.descriptor, _RECEIVE, _BLANK))
+        except FileNotFoundError:
+            return None
+        self._id = notice[0]
+        return notice[1:]
+
+    def reply(self, result: int | None) -> None:
+        """None lets the call run."""
+        reply = (
+            _REPLY.pack(self._id, 0, 0, _CONTINUE) if result is None else _REPLY.pack(self._id, result, 0, 0)
+        )
+        try:  # noqa: SIM105 (suppress would add a tenth to each call)
+            ioctl(self.descriptor, _SEND, reply)
+        except FileNotFoundError:
+            pass
+
+    def reply_with_descriptor(self, source: int, number: int | None, close_on_exec: bool) -> bool:
+        """A copy of `source`, at that number or the lowest. False if the thread's limit does not allow it."""
+        flags = _AND_REPLY if number is None else _AND_REPLY | _AT_NUMBER
+        addition = _ADDITION.pack(self._id, flags, source, number or 0, os.O_CLOEXEC * close_on_exec)
+        try:
+            ioctl(self.descriptor, _ADD_DESCRIPTOR, addition)
+        except OSError as error:
+            return error.errno in (errno.ENOENT, errno.ESRCH)
+        return True
+
+    def secure(self) -> None:
+        """Before Linux 6.18, a signal that meets a reply can discard it, and the call is then made twice.
+
+        A request that the thread must wake for, even a failing one, makes it deaf to signals till the reply.
+        """
+        addition = _ADDITION.pack(self._id, _AT_NUMBER, self.descriptor, _IMPOSSIBLE_NUMBER, 0)
+        with suppress(OSError):
+            ioctl(self.descriptor, _ADD_DESCRIPTOR, addition)
