@@ -55,7 +55,11 @@ def run_session(session, folder, env):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, request):
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    run_examples(page, tmp_path, request, Path(sys.executable))
+
+
+def run_examples(page, tmp_path, request, python):
+    env = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     env = {name: value for name, value in env.items() if not name.startswith("PYTEST_")}
     env["CI"] = "1"  # Hypothesis is then seeded, and has no deadline
     if any(OUTSIDE_PACKAGES.search(text) for _, text in blocks(page)):
@@ -79,7 +83,7 @@ def test_examples(page, tmp_path, request):
         elif language == "console":
             run_session(text, tmp_path, env)
     if test_files:
-        command = [sys.executable, "-m", "pytest", "-q", *test_files]
+        command = [python, "-m", "pytest", "-q", *test_files]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode in (0, NO_TESTS_COLLECTED), done.stdout + done.stderr
 

@@ -1,46 +1,54 @@
-"""Installed outside the checkout, the package finds its profiles and does the main job."""
+"""Installed outside the checkout, the package finds its profiles and runs the README's examples."""
 
 import json
-import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
 
 from fakekfd.profile import catalogue
+from tests.test_docs import run_examples
 
 ROOT = Path(__file__).parents[1]
 
 
-def pip(*words):
-    subprocess.run(
-        [sys.executable, "-m", "pip", *words, "--quiet", "--no-deps", "--no-build-isolation"], check=True
+def pip(python, *words):
+    subprocess.run([python, "-m", "pip", *words, "--quiet", "--no-deps", "--no-build-isolation"], check=True)
+
+
+def environment_in(folder):
+    """Its Python. It borrows our packages, so that nothing is downloaded, but not our editable fakekfd."""
+    venv.create(folder, symlinks=True)
+    python = folder / "bin/python"
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (folder / "bin/pytest").write_text(
+        f"#!{python}\nimport pytest\nraise SystemExit(pytest.console_main())\n"
     )
+    (folder / "bin/pytest").chmod(0o755)
+    return python
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_copy(source, tmp_path, require, program):
+def test_installed_copy(source, tmp_path, request, require, program, monkeypatch):
     if source == "wheel":
-        pip("wheel", "--wheel-dir", tmp_path, ROOT)
+        pip(sys.executable, "wheel", "--wheel-dir", tmp_path, ROOT)
         requirement = next(tmp_path.glob("fakekfd-*.whl"))
     else:
         program("git")
         requirement = f"git+{require((ROOT / '.git').exists() and ROOT, 'a git checkout').as_uri()}"
-    site = tmp_path / "site"
-    pip("install", "--target", site, requirement)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
+    python = environment_in(tmp_path / "venv")
+    pip(python, "install", "--ignore-installed", requirement)
 
-    def output(*command):
-        env = {**os.environ, "PYTHONPATH": str(site)}
-        return subprocess.run(
-            command, cwd=tmp_path, env=env, check=True, capture_output=True, text=True
-        ).stdout
-
-    folder = output(sys.executable, "-c", "from fakekfd.profile.catalogue import FOLDER; print(FOLDER)")
-    assert folder.strip() == str(site / "fakekfd/profiles")
-    assert (site / "fakekfd/py.typed").exists()
-    command = site / "bin/fakekfd"
-    assert [
-        each["name"] for each in json.loads(output(command, "list", "--json"))
-    ] == catalogue.machine_names()
-    assert "gfx1030" in output(command, "run", "b550-3gpu", "--commands", "bundled", "--", "rocminfo")
+    package = next(tmp_path.glob("venv/lib/*/site-packages/fakekfd"))
+    where = "from fakekfd.profile.catalogue import FOLDER; print(FOLDER)"
+    assert subprocess.check_output([python, "-c", where], text=True).strip() == str(package / "profiles")
+    assert (package / "py.typed").exists()
+    listed = json.loads(subprocess.check_output([python.with_name("fakekfd"), "list", "--json"]))
+    assert [each["name"] for each in listed] == catalogue.machine_names()
+    (tmp_path / "project").mkdir()
+    run_examples(ROOT / "README.md", tmp_path / "project", request, python)
