@@ -48,7 +48,7 @@ class Observable:
 
     @property
     def denied(self) -> list[truth.Gpu]:
-        """GPUs whose nodes a device cgroup keeps this container from reading."""
+        """GPUs that a device cgroup keeps from this container."""
         return truth.denied(self._state)
 
     @property

@@ -13,7 +13,6 @@ from fakekfd.kernel.capabilities import gfx_name
 from fakekfd.kernel.links import PCIE, XGMI, Links, NodeLink, home_node
 from fakekfd.kernel.pci import blocks_atomics
 from fakekfd.kernel.state import Device, Node, Port, State
-from fakekfd.kernel.truth import readable
 from fakekfd.machine import Machine
 from fakekfd.profile.values import PciAddress
 from fakekfd.tree.sysfs import cpu_list, root_bus_name
@@ -155,7 +154,7 @@ def _row(state: State, group: Group) -> list[str]:
             "",
         ]
     gpu, each = first.gpu, f"{len(group)} x " * (len(group) > 1)
-    denied = [index for index, part in gpus.items() if not readable(state, part)]
+    denied = [index for index, part in gpus.items() if not state.granted(part.render_minor)]
     return [
         _span(group),
         "CPU + " * bool(first.cpu) + gfx_name(gpu.hardware, state.era),

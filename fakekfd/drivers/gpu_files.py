@@ -12,6 +12,7 @@ from fakekfd.drivers.kfd.memory import DEVICE_BYTES
 from fakekfd.drivers.kfd.process import KfdProcess
 from fakekfd.drivers.refusals import NotEmulated, WouldExecute
 from fakekfd.errors import os_error
+from fakekfd.kernel import opening
 from fakekfd.tree.entries import DeviceNode
 from fakekfd.uapi import drm, kfd
 from fakekfd.uapi.encoding import direction_of, letter_of, number_of
@@ -69,9 +70,10 @@ class KfdFile(GpuFile):
 
     def __init__(self, caller: Caller, path: str, node: DeviceNode, flags: int) -> None:
         super().__init__(caller.live, path, node, flags)
-        state = self.live.state
-        if any(device.hung for device in state.devices.values()):  # KFD is locked while any GPU resets
-            raise os_error(errno.EINVAL if state.era.open_during_reset_is_invalid else errno.EAGAIN)
+        if refusal := opening.kfd_refusal(self.live.state):
+            if refusal.logged:
+                self.live.change("log_refused_open", text=refusal.logged)
+            raise os_error(refusal.number)
         if "kfd" not in caller.contexts:
             caller.contexts["kfd"] = KfdProcess(caller)
         self._process = caller.contexts["kfd"]

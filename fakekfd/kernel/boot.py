@@ -55,10 +55,15 @@ def check_partitions(document: Document, cards: tuple[Card, ...]) -> None:
         raise Invalid(f"these make {nodes} KFD nodes; the limit is {MAX_NODES}", "card")
 
 
+def ttm_module(document: Document) -> str:
+    return "amdttm" if document.driver.dkms else "ttm"
+
+
 def command_line(document: Document) -> str:
+    tables = {"radeon": document.radeon, "amdgpu": document.amdgpu, ttm_module(document): document.ttm}
     parameters = [
         f" {module}.{name}={int(value)}"
-        for module, table in (("radeon", document.radeon), ("amdgpu", document.amdgpu))
+        for module, table in tables.items()
         for name, value in table._asdict().items()
         if value != table._field_defaults[name]
     ]

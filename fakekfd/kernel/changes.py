@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fakekfd.errors import ChangeError
-from fakekfd.kernel import events, processes
+from fakekfd.kernel import events, opening, processes
 from fakekfd.kernel.state import Change, EccCount, State, Trigger
 from fakekfd.profile.schema import PARTITION, Access, Sensors
 from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Table
@@ -116,6 +116,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "clear_log": _unchecked(events.clear_log),
     "consume_log": _unchecked(events.consume_log),
     "set_inode": _unchecked(events.set_inode),
+    "log_refused_open": _unchecked(opening.log_refused_open),
     "open_kfd": _unchecked(processes.open_kfd),
     "use_vram": _unchecked(processes.use_vram),
     "exit_process": _unchecked(processes.exit_process),

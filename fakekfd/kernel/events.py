@@ -129,6 +129,8 @@ def log_invalid_partition(state: State, address: PciAddress, mode: str) -> State
 def unload_driver(state: State) -> State:
     if not state.driver_loaded:
         raise ChangeError("amdgpu is not loaded")
+    if state.profile.document.driver.built_in:
+        raise ChangeError("amdgpu is built into this kernel, and cannot be unloaded")
     draft = _draft(state._replace(driver_loaded=False, has_kfd=False, has_topology=False, processes={}))
     for device in reversed(state.devices.values()):
         if device.driver == "amdgpu" or (device.driver is None and device.refusal):

@@ -130,7 +130,7 @@ def add_nodes(draft: Draft, device: Device) -> None:
 
 def _add_node(draft: Draft, device: Device, partition: int, partitions: int, joins_cpu: bool) -> None:
     hardware, era, card = device.hardware, draft.era, device.card
-    vram = node_memory(card, draft.state.numa, era, partition, partitions)
+    vram = node_memory(draft.state, device, partition, partitions)
     if hardware.partitionable:
         _log_partition(draft, device, partition, partitions, vram)
     if partition >= len(device.all_minors):

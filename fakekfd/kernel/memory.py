@@ -1,11 +1,12 @@
 """How much memory a card has, and how much of it each reader sees."""
 
-from fakekfd.kernel.eras import Era
-from fakekfd.kernel.state import Device, NumaNode, State
+from fakekfd.kernel.state import Device, State
 from fakekfd.profile.schema import Card
 
 _SMALL_BAR = 256 << 20
 _GIB = 1 << 30
+_LEAST_GTT = 3 * _GIB
+PAGE_BYTES = 4096
 
 
 def memory_partitions(card: Card) -> int:
@@ -23,7 +24,7 @@ def has_large_bar(card: Card) -> bool:
 
 
 def vram_size(state: State, device: Device) -> int:
-    return _system_share(device.card, state.numa) if shares_cpu_memory(device.card) else device.hardware.vram
+    return _system_share(state, device.card) if shares_cpu_memory(device.card) else device.hardware.vram
 
 
 def bar_size(state: State, device: Device) -> int:
@@ -37,25 +38,37 @@ def visible_vram(state: State, device: Device) -> int:
 
 
 def gtt_size(state: State, device: Device) -> int:
-    return _ttm_limit(device.card, state.numa)
+    era, system = state.era, sum(node.memory for node in state.numa)
+    if device.card.slot.gtt:
+        return device.card.slot.gtt
+    if era.gtt_is_ttm_limit or era.dkms:
+        return ttm_limit(state)
+    if era.gtt_is_half_of_memory:
+        return max(_LEAST_GTT, system // 2) & -PAGE_BYTES
+    return min(max(_LEAST_GTT, device.hardware.vram), system * 3 // 4) & -PAGE_BYTES
 
 
-def _ttm_limit(card: Card, numa: tuple[NumaNode, ...]) -> int:
-    return card.slot.gtt or sum(node.memory for node in numa) // 2 & ~0xFFF
+def ttm_limit(state: State, apu: Card | None = None) -> int:
+    """Without ttm.pages_limit, an APU's `gtt` stands for both limits having been raised."""
+    if pages := state.profile.document.ttm.pages_limit:
+        return pages * PAGE_BYTES
+    return (apu and apu.slot.gtt) or sum(node.memory for node in state.numa) // 2 & -PAGE_BYTES
 
 
-def _system_share(card: Card, numa: tuple[NumaNode, ...]) -> int:
-    return card.slot.gtt or _ttm_limit(card, numa) // len(numa) & ~0xFFF
+def _system_share(state: State, card: Card) -> int:
+    if card.slot.gtt and not state.profile.document.ttm.pages_limit:
+        return card.slot.gtt
+    return ttm_limit(state) // len(state.numa) & -PAGE_BYTES
 
 
-def node_memory(card: Card, numa: tuple[NumaNode, ...], era: Era, partition: int, partitions: int) -> int:
+def node_memory(state: State, device: Device, partition: int, partitions: int) -> int:
     """The size of a KFD node's one memory bank."""
-    hardware = card.hardware
+    card, hardware, era = device.card, device.hardware, state.era
     if not hardware.partitionable:
-        if not (hardware.integrated and era.apu_heap_is_system_memory):
-            return hardware.vram
-        return max(_ttm_limit(card, numa), hardware.vram if era.apu_heap_is_the_larger else 0)
-    total = _system_share(card, numa) if shares_cpu_memory(card) else hardware.vram
+        keeps_carve_out = era.apu_heap_is_the_larger and hardware.vram >= gtt_size(state, device)
+        uses_system = hardware.integrated and era.apu_heap_is_system_memory and not keeps_carve_out
+        return ttm_limit(state, card) if uses_system else hardware.vram
+    total = _system_share(state, card) if shares_cpu_memory(card) else hardware.vram
     ranges = memory_partitions(card)
     sharing = partitions // ranges
     # Ranges divide the nominal size; what firmware reserves comes off the last one.
@@ -63,4 +76,4 @@ def node_memory(card: Card, numa: tuple[NumaNode, ...], era: Era, partition: int
     size = (nominal if total > ranges * _GIB else total) // ranges
     if partition // sharing == ranges - 1:
         size = total - size * (ranges - 1)
-    return size // sharing & ~0xFFF
+    return size // sharing & -PAGE_BYTES

@@ -40,15 +40,22 @@ def readable(state: State, gpu: GpuPart | None) -> bool:
     return gpu is None or not state.era.device_cgroup_check or state.granted(gpu.render_minor)
 
 
+def _listed(state: State, gpu: GpuPart) -> bool:
+    """Before Linux 5.5 every node can be read, and only /dev/dri tells a container which GPUs it has."""
+    access = state.access
+    told_by_dev = access.other_devices == "absent" or (access.kfd and access.render_group)
+    return state.granted(gpu.render_minor) or not (state.era.device_cgroup_check or told_by_dev)
+
+
 def gpus(state: State) -> list[Gpu]:
-    return _described(state, wanted_readable=True)
+    return _described(state, listed=True)
 
 
 def denied(state: State) -> list[Gpu]:
-    return _described(state, wanted_readable=False)
+    return _described(state, listed=False)
 
 
-def _described(state: State, wanted_readable: bool) -> list[Gpu]:
+def _described(state: State, listed: bool) -> list[Gpu]:
     era = state.era
     shows_serial = era.unique_id_on_every_node or era.unique_id_on_gpu_nodes
     return [
@@ -68,7 +75,7 @@ def _described(state: State, wanted_readable: bool) -> list[Gpu]:
             partition=gpu.partition if gpu.partitions > 1 else None,
         )
         for index, node in enumerate(state.nodes)
-        if (gpu := node.gpu) and readable(state, gpu) == wanted_readable
+        if (gpu := node.gpu) and _listed(state, gpu) == listed
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fakekfd.profile import catalogue
 from fakekfd.profile.cards import place_cards
-from fakekfd.profile.schema import FORMAT, MAX_NODES, Board, Cpu, Document, Override, Profile
+from fakekfd.profile.schema import FORMAT, MAX_NODES, Board, Cpu, Document, Driver, Override, Profile
 from fakekfd.profile.values import Invalid, JsonSchema, Mistakes, Table, shown
 
 DOCUMENT = Table(Document)
@@ -38,6 +38,7 @@ def checked(table: Mapping[str, Any]) -> Profile:
         raise Invalid(f"{document.format} is unknown. Write format = {FORMAT}, or upgrade fakekfd", "format")
     mistakes.tried(_check_cpu, document.cpu)
     mistakes.tried(_check_board, document.board)
+    mistakes.tried(_check_driver, document.driver)
     for index, override in enumerate(document.override):
         mistakes.tried(_check_override, override, under=("override", index))
     cards = mistakes.tried(place_cards, document)
@@ -75,6 +76,12 @@ def _check_board(board: Board) -> None:
     for key, size in (("oem_id", 6), ("oem_table_id", 8)):
         if len(getattr(board, key).encode()) > size:
             raise Invalid(f"{shown(getattr(board, key))} is longer than ACPI's {size} bytes", "board", key)
+
+
+def _check_driver(driver: Driver) -> None:
+    if driver.built_in and (driver.dkms or not driver.loaded):
+        other = "`dkms`" if driver.dkms else "loaded = false"
+        raise Invalid(f"only a module goes with {other}. Remove one of the two", "driver", "built_in")
 
 
 def _check_override(override: Override) -> None:

@@ -38,6 +38,7 @@ MAX_OVERRIDES = 20_000
 
 PARTITION = Choice("spx", "dpx", "tpx", "qpx", "cpx")
 READ_ERRORS = ("EPERM", "EACCES", "EIO", "EINVAL", "ENODEV", "EBUSY", "ENODATA", "EOPNOTSUPP")
+OVERRIDE_ERRORS = (*READ_ERRORS, "ENOMEM", "EFAULT", "EAGAIN", "ENXIO")
 INIT_FAULTS = ("doorbell aperture", "gtt sub-allocator", "interrupts", "iommuv2", "queue manager")
 _SWITCH = Integer(-1, 1)
 
@@ -102,6 +103,7 @@ class Driver(NamedTuple):
     dkms: Annotated[
         Version | None, Dotted("6.10.5"), "The version of AMD's out-of-tree driver. Default: in-tree."
     ] = None
+    built_in: Annotated[bool, FLAG, "amdgpu is part of the kernel, not a module."] = False
 
 
 class AmdgpuParameters(NamedTuple):
@@ -116,6 +118,14 @@ class AmdgpuParameters(NamedTuple):
 class RadeonParameters(NamedTuple):
     cik_support: Annotated[int | None, _SWITCH, "radeon claims Kaveri and Hawaii."] = None
     si_support: Annotated[int | None, _SWITCH, "radeon claims Southern Islands cards."] = None
+
+
+class TtmParameters(NamedTuple):
+    pages_limit: Annotated[
+        int | None,
+        Integer(256, 1 << 40),
+        "Pages of 4 KiB that GPUs may take from system memory: an APU's heap. Default: the card's `gtt`.",
+    ] = None
 
 
 class Bridge(NamedTuple):
@@ -168,7 +178,7 @@ class Slot(NamedTuple):
     gtt: Annotated[
         int | None,
         Size(1 << 20),
-        "System memory it may use, which is an APU's heap. Default: half of it all.",
+        "System memory it may use, and without ttm.pages_limit an APU's heap. Default: the kernel's.",
     ] = None
     init_fault: Annotated[
         str | None, Choice(*INIT_FAULTS), "The step at which KFD fails to start it, on a broken machine."
@@ -235,7 +245,9 @@ class Override(NamedTuple):
     value: Annotated[str | None, Verbatim(), "That key's value; a new key is appended."] = None
     truncate: Annotated[int | None, Integer(0, 1 << 20), "Keep this many bytes."] = None
     remove: Annotated[bool, FLAG, "Remove the key, or else the file or folder."] = False
-    error: Annotated[str | None, Choice(*READ_ERRORS), "Reading fails with this error."] = None
+    error: Annotated[
+        str | None, Choice(*OVERRIDE_ERRORS), "Reading a file, or opening a device, fails with this error."
+    ] = None
     link: Annotated[str | None, Text(400), "Make it a symbolic link to this relative target."] = None
     directory: Annotated[bool, FLAG, "Make it an empty folder."] = False
     order: Annotated[
@@ -260,6 +272,7 @@ class Document(NamedTuple):
     driver: Annotated[Driver, Table(Driver), "Which amdgpu runs."] = Driver()
     amdgpu: Annotated[AmdgpuParameters, Table(AmdgpuParameters), "Module parameters."] = AmdgpuParameters()
     radeon: Annotated[RadeonParameters, Table(RadeonParameters), "Module parameters."] = RadeonParameters()
+    ttm: Annotated[TtmParameters, Table(TtmParameters), "Module parameters."] = TtmParameters()
     bridge: Annotated[tuple[Bridge, ...], Several(Table(Bridge), 256), "PCIe switches."] = ()
     card: Annotated[
         tuple[tuple[Slot, dict[str, Any]], ...], Several(CardTable(), MAX_NODES), "Cards, of any vendor."

@@ -36,7 +36,31 @@ def find_gpus(root: str | os.PathLike[str] = "/", *, names: NameTable | None = N
     `names` adds marketing names by (device id, PCI revision).
     """
     files = Files(root)
-    return describe(files, read_nodes(files), Names(files, names))
+    nodes = read_nodes(files)
+    return granted(files, nodes, describe(files, nodes, Names(files, names)))
+
+
+def granted(files: Files, nodes: list[Node], gpus: list[Gpu]) -> list[Gpu]:
+    """Before Linux 5.5 a container can read every node, and only /dev/dri tells which GPUs are its own."""
+    # That release gave nodes their names, and the next one this key.
+    unguarded = {
+        node.number
+        for node in nodes
+        if node.has_gpu and "num_cp_queues" not in node.values and not files.word(f"{node.path}/name")
+    }
+    if not unguarded or not files.has_devices:
+        return gpus
+    return [gpu for gpu in gpus if gpu.node not in unguarded or not _withheld(files, gpu)]
+
+
+def _withheld(files: Files, gpu: Gpu) -> bool:
+    def usable(path: str) -> bool:  # in a rendered machine, mode 0 stands for a refusal
+        return os.access(path, os.R_OK) and bool(os.stat(path).st_mode & 0o444)
+
+    path = f"{files.root}/dev/dri/renderD{gpu.render_minor}"
+    if gpu.render_minor is None or usable(path):
+        return False
+    return not os.path.lexists(path) or usable(f"{files.root}/dev/kfd")
 
 
 def describe(files: Files, nodes: list[Node], names: Names) -> list[Gpu]:

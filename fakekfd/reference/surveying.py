@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fakekfd.reference import chips
 from fakekfd.reference.cards import PciCard, amd_cards
 from fakekfd.reference.files import Files, Problem
-from fakekfd.reference.gpus import Gpu, describe, pci_revision, render_minor
+from fakekfd.reference.gpus import Gpu, describe, granted, pci_revision, render_minor
 from fakekfd.reference.log import log_text
 from fakekfd.reference.names import Names, NameTable
 from fakekfd.reference.topology import Node, check_counts, generation, read_nodes
@@ -49,10 +49,11 @@ def survey(root: str | os.PathLike[str] = "/", *, names: NameTable | None = None
     files = Files(root)
     table = Names(files, names)
     nodes = read_nodes(files)
-    gpus = describe(files, nodes, table)
+    readable = describe(files, nodes, table)
+    gpus = granted(files, nodes, readable)
     check_counts(files, nodes)
     _check_access(files, gpus)
-    listed = dict.fromkeys(gpu.pci for gpu in gpus)
+    listed = dict.fromkeys(gpu.pci for gpu in readable)
     for pci in listed if files.pci_functions else ():
         if pci and not os.path.isdir(f"{files.pci}/{pci}"):
             files.note(f"{files.pci}/{pci}", "leads to no device, though KFD has a GPU there")
@@ -63,6 +64,7 @@ def survey(root: str | os.PathLike[str] = "/", *, names: NameTable | None = None
     hidden_nodes = (
         bool(denied) or any(gpu.pci is None for gpu in gpus) or any(not node.values for node in nodes)
     )
+    denied += [gpu for gpu in readable if gpu not in gpus] if len(gpus) < len(readable) else []
     causes = {card.pci: _cause(files, card, absent, log, hidden_nodes, bool(nodes)) for card in absent}
     skipped = [Skipped(card.pci, card.device_id, *cause) for card in absent if (cause := causes[card.pci])]
     unexplained = [card for card in absent if not causes[card.pci]]

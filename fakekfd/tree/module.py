@@ -3,10 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
+from fakekfd.kernel.boot import ttm_module
 from fakekfd.kernel.state import State
 from fakekfd.tree.entries import Children, Directory, folder, link
+from fakekfd.tree.parameters import parameters
 from fakekfd.tree.pci import driver_names
-from fakekfd.tree.sysfs import module_name, write_only
+from fakekfd.tree.sysfs import links_to, module_name, write_only
 
 _HOST_GPU_MODULES = (
     "amdgpu",
@@ -19,6 +21,7 @@ _HOST_GPU_MODULES = (
     "nouveau",
     "i915",
     "drm",
+    "ttm",
 )
 
 
@@ -43,13 +46,20 @@ def _modules(state: State) -> list[Module]:
     )
     if state.driver_loaded and state.era.separate_kfd_module:
         modules.append(Module("amdkfd", 139_264, None))
+    if users := tuple(name for name in driver_names(state) if name in ("amdgpu", "radeon")):
+        modules.append(Module(ttm_module(state.profile.document), 102_400, None, users))
     if state.driver_loaded or with_drm:
         modules.append(Module("drm", 765_952, None, with_drm or ("amdgpu",)))
     return modules
 
 
 def _out_of_tree(state: State, module: Module) -> bool:
-    return state.era.dkms and module.name in ("amdgpu", "amdkfd")
+    return state.era.dkms and module.name in ("amdgpu", "amdkfd", "amdttm")
+
+
+def _built_in(state: State, module: Module) -> bool:
+    """What a built-in amdgpu needs is built in too."""
+    return state.profile.document.driver.built_in and module.name in ("amdgpu", "amdkfd", "ttm", "drm")
 
 
 def proc_modules(state: State) -> str:
@@ -58,6 +68,7 @@ def proc_modules(state: State) -> str:
         f"{''.join(f'{name},' for name in module.holders) or '-'} "
         f"Live 0x0000000000000000{' (OE)' * _out_of_tree(state, module)}\n"
         for module in _modules(state)
+        if not _built_in(state, module)
     )
 
 
@@ -68,31 +79,29 @@ def module_folders(state: State) -> Children:
 def _one_module(state: State, module: Module) -> Children:
     path, document = f"/sys/module/{module.name}", state.profile.document
     driver, dkms = module.pci_driver, document.driver.dkms
+    has_parameters = module.name in ("amdgpu", "radeon") or (
+        module.name.endswith("ttm") and state.era.ttm_pages_limit
+    )
     return {
-        "initstate": "live\n",
-        "refcnt": f"{len(module.holders)}\n",
-        "coresize": f"{module.size}\n",
-        "initsize": "0\n",
-        "taint": "OE\n" if _out_of_tree(state, module) else "\n",
+        **({} if _built_in(state, module) else _loaded(state, module)),
         "uevent": write_only(),
         "version": f"{dkms.text}\n" if dkms and module.name == "amdgpu" else None,
-        "holders": folder({name: link(f"{path}/holders", f"/sys/module/{name}") for name in module.holders}),
         "drivers": folder({f"pci:{driver}": link(f"{path}/drivers", f"/sys/bus/pci/drivers/{driver}")})
         if driver
         else None,
-        "parameters": folder(_parameters(state, module.name))
-        if module.name in ("amdgpu", "radeon")
-        else None,
+        "parameters": Directory(partial(parameters, state, module.name)) if has_parameters else None,
     }
 
 
-def _parameters(state: State, module: str) -> Children:
-    era, document = state.era, state.profile.document
-    table = document.amdgpu if module == "amdgpu" else document.radeon
-    by_default = -1 if era.amdgpu_prefers_old_cards else int(module == "radeon" or era.dkms)
-    values = {name: by_default if value is None else value for name, value in table._asdict().items()}
-    if module == "amdgpu":
-        values |= {"pcie_p2p": "NY"[document.amdgpu.pcie_p2p], "sched_policy": 0, "cwsr_enable": 1}
-        absent = {"pcie_p2p": not era.p2p_links, "ignore_crat": not era.acpi_crat}
-        values = {name: value for name, value in values.items() if not absent.get(name)}
-    return {name: f"{value}\n" for name, value in values.items()}
+def _loaded(state: State, module: Module) -> Children:
+    holders = [f"/sys/module/{name}" for name in module.holders]
+    return {
+        "initstate": "live\n",
+        "refcnt": f"{len(holders)}\n",
+        "coresize": f"{module.size}\n",
+        "initsize": "0\n",
+        "taint": "OE\n" if _out_of_tree(state, module) else "\n",
+        "holders": folder(links_to(f"/sys/module/{module.name}/holders", holders)),
+        "notes": Directory(),
+        "sections": Directory(),
+    }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fakekfd.kernel.state import State
 from fakekfd.profile.schema import Override
 from fakekfd.profile.values import Invalid, shown
-from fakekfd.tree.entries import Children, Directory, Entry, File, Link, Overlay
+from fakekfd.tree.entries import Children, DeviceNode, Directory, Entry, File, Link, Overlay
 from fakekfd.tree.paths import Tree
 from fakekfd.tree.sysfs import TOPOLOGY, fail
 
@@ -123,7 +123,17 @@ def _changed(entry: Entry | None, override: Override) -> Entry | None:
         return Link(override.link)
     if override.directory:
         return Directory()
+    if override.error and isinstance(entry, DeviceNode):
+        return _failing_device(entry, getattr(errno, override.error))
+    if override.error and entry is None and override.path.startswith("/dev/"):
+        return None  # the device has gone with its driver
     return _rewritten(entry if isinstance(entry, File) else File(bytes), override)
+
+
+def _failing_device(node: DeviceNode, number: int) -> DeviceNode:
+    """Linux checks the user's permission before it asks the driver."""
+    refusal = errno.EACCES if node.refusal == errno.EACCES else number
+    return DeviceNode(node.kind, node.major, node.minor, mode=node.mode, group=node.group, refusal=refusal)
 
 
 def _rewritten(file: File, override: Override) -> File:

@@ -1,5 +1,6 @@
 """Writes a tree to a directory: all of it, or none."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -89,6 +90,8 @@ def _write(entry: Entry, path: str) -> None:
                 data = entry.read()
             except OSError:
                 mode = 0
+        elif entry.kind == "render" and entry.refusal == errno.EPERM:
+            mode = 0
         with open(path, "xb") as file:
             file.write(data)
         os.chmod(path, mode)

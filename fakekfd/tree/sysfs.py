@@ -29,9 +29,9 @@ def failing(number: int, mode: int = 0o444) -> File:
     return File(lambda: fail(number), mode=mode)
 
 
-def writable(content: str, store: Store = lambda _: fail(errno.EINVAL)) -> File:
-    """A file with mode 0644. Without a `store`, writes are not emulated and fail."""
-    return File(content.encode, mode=0o644, write=store)
+def writable(content: str, store: Store = lambda _: fail(errno.EINVAL), mode: int = 0o644) -> File:
+    """Without a `store`, writes are not emulated and fail."""
+    return File(content.encode, mode=mode, write=store)
 
 
 def write_only(store: Store = lambda _: fail(errno.EINVAL)) -> File:

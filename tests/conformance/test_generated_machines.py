@@ -22,8 +22,7 @@ def test_rocminfo_agrees_with_the_ground_truth(rocm):
         if not (access.kfd and access.render_group):
             assert not agents(result.stdout)
             return
-        # Before Linux 5.5 a container can read every node, and learns only from /dev/dri which it may use.
-        usable = [gpu for gpu in machine.gpus if machine._state.granted(gpu.render_minor)]
+        usable = machine.gpus
         # ROCr distrusts the SRAM ECC bit before Linux 5.13: it drops gfx906, and remakes gfx908's agent.
         # Release 5.2 aborts while it deletes the first agent.
         if not machine._state.era.sram_ecc_bit_moved:
