@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+from fakekfd.errors import os_error
+from fakekfd.kernel.opening import refusal_of
 from fakekfd.tree.entries import DeviceNode
 from fakekfd.vfs.files import Caller, OpenFile
 
@@ -15,6 +17,10 @@ _KINDS = {
 
 
 def open_device(caller: Caller, path: str, node: DeviceNode, flags: int) -> OpenFile:
+    if refusal := refusal_of(caller.live.state, node.kind, node.minor):
+        if refusal.logged:
+            caller.live.change("log_refused_open", text=refusal.logged, pci=refusal.pci)
+        raise os_error(refusal.number)
     module, name = _KINDS[node.kind]
     file: OpenFile = getattr(import_module(f"{__name__}.{module}"), name)(caller, path, node, flags)
     return file

@@ -12,7 +12,6 @@ from fakekfd.drivers.kfd.memory import DEVICE_BYTES
 from fakekfd.drivers.kfd.process import KfdProcess
 from fakekfd.drivers.refusals import NotEmulated, WouldExecute
 from fakekfd.errors import os_error
-from fakekfd.kernel import opening
 from fakekfd.tree.entries import DeviceNode
 from fakekfd.uapi import drm, kfd
 from fakekfd.uapi.encoding import direction_of, letter_of, number_of
@@ -70,10 +69,6 @@ class KfdFile(GpuFile):
 
     def __init__(self, caller: Caller, path: str, node: DeviceNode, flags: int) -> None:
         super().__init__(caller.live, path, node, flags)
-        if refusal := opening.kfd_refusal(self.live.state):
-            if refusal.logged:
-                self.live.change("log_refused_open", text=refusal.logged)
-            raise os_error(refusal.number)
         if "kfd" not in caller.contexts:
             caller.contexts["kfd"] = KfdProcess(caller)
         self._process = caller.contexts["kfd"]

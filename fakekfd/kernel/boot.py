@@ -3,9 +3,10 @@
 from fakekfd.kernel import drivers, kfd_probe, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.cpus import numa_nodes
-from fakekfd.kernel.draft import Draft
+from fakekfd.kernel.draft import Draft, Logbook
 from fakekfd.kernel.eras import era_of
-from fakekfd.kernel.log import NOTICE
+from fakekfd.kernel.log import ERROR, NOTICE
+from fakekfd.kernel.memory import memory_partitions
 from fakekfd.kernel.state import Device, Node, State
 from fakekfd.profile.hardware import AMD
 from fakekfd.profile.schema import MAX_NODES, Access, Card, Document, Profile
@@ -43,7 +44,7 @@ def check_partitions(document: Document, cards: tuple[Card, ...]) -> None:
         if not card.hardware.partitionable:
             nodes += card.hardware.vendor_id == AMD
             continue
-        slot, valid = card.slot, partitions.valid_modes(card)
+        slot, valid = card.slot, partitions.dividing_modes(card)
         if not valid:
             problem = f"{card.hardware.xccs} XCCs do not divide among the ranges of {slot.memory_partition}"
             raise Invalid(f"{problem}. Choose another mode", "card", card.entry, "memory_partition")
@@ -91,7 +92,10 @@ def _log_start(draft: Draft) -> None:
 def log_discovery(draft: Draft, device: Device) -> None:
     hardware = device.hardware
     ids = f"{hardware.vendor_id:04x}:{hardware.device_id:04x}"
-    draft.log(f"pci {device.pci}: [{ids}] type 00 class 0x{hardware.pci_class:06x}")
+    kind = (
+        f" PCIe {pci.ENDPOINT_NAMES[pci.endpoint_type(device)]}" if draft.era.logs_pci_function_type else ""
+    )
+    draft.log(f"pci {device.pci}: [{ids}] type 00 class 0x{hardware.pci_class:06x}{kind}")
 
 
 def load_amdgpu(draft: Draft) -> None:
@@ -99,11 +103,14 @@ def load_amdgpu(draft: Draft) -> None:
     era, numa = draft.era, draft.state.numa
     from_bios = kfd_probe.uses_acpi_crat(draft.state)
     has_topology = from_bios or era.synthetic_cpu_nodes
-    draft.state = draft.state._replace(driver_loaded=True, has_kfd=True, has_topology=has_topology)
+    draft.state = draft.state._replace(
+        driver_loaded=True, has_kfd=True, has_topology=has_topology, kfd_locked=False
+    )
     draft.nodes = [Node(node.number, node, None) for node in numa] if has_topology else []
     draft.departed, draft.generation_id, draft.next_simd_id = [], int(has_topology), kfd_probe.FIRST_SIMD_ID
 
-    draft.log("[drm] amdgpu kernel modesetting enabled.")
+    if not era.quiet_module_start:
+        draft.log("[drm] amdgpu kernel modesetting enabled.")
     if dkms := draft.document.driver.dkms:
         draft.log(f"[drm] amdgpu version: {dkms.text}")
         draft.log(f"[drm] OS DRM version: {era.version[0]}.{era.version[1]}.0")
@@ -129,8 +136,22 @@ def probe_unbound(draft: Draft) -> None:
 
 def set_profile_partition(draft: Draft, device: Device) -> None:
     """A card starts in its memory mode's default; any other mode is set afterwards, as on Linux."""
-    if device.partition and device.card.slot.partition not in (None, device.partition):
-        switch_partition(draft, device, device.card.slot.partition)
+    mode = device.card.slot.partition
+    if not device.partition or not mode or mode == device.partition:
+        return
+    if mode in partitions.valid_modes(device.card):
+        switch_partition(draft, device, mode)
+    else:
+        log_invalid_partition(draft, device, mode)
+
+
+def log_invalid_partition(book: Logbook, device: Device, mode: str) -> None:
+    book.log_device(
+        device,
+        f"Invalid compute partition mode requested, requested: {mode.upper()}, "
+        f"available memory partitions: {memory_partitions(device.card)}",
+        ERROR,
+    )
 
 
 def switch_partition(draft: Draft, device: Device, mode: str | None) -> None:

@@ -23,6 +23,11 @@ def gfx_name(hardware: Hardware, era: Era) -> str:
     return hardware.gfx
 
 
+def asic_name(hardware: Hardware, era: Era) -> str:
+    """A chip has a name only while amdgpu lists its device id."""
+    return "vangogh" if hardware.device_id == 0x163F and era.van_gogh_has_a_name else hardware.asic
+
+
 def gfx_target_version(hardware: Hardware, era: Era) -> int:
     name = gfx_name(hardware, era)
     return int(name[3:-2]) * 10000 + int(name[-2]) * 100 + int(name[-1], 16)

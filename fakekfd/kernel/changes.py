@@ -109,6 +109,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     ),
     "restrict": _restrict,
     # What programs do
+    "remove_card": partial(_on_card, events.remove_card),
     "rescan": _unchecked(events.rescan),
     "store_setting": partial(_on_card, events.store_setting),
     "log_invalid_partition": partial(_on_card, events.log_invalid_partition),

@@ -37,7 +37,7 @@ class Logbook:
         self._pause = 0
 
     def log_kfd(self, text: str, level: int = INFO) -> None:
-        self.log(f"kfd kfd: {'amdgpu: ' if self.era.kfd_prefix else ''}{text}", level)
+        self.log(f"kfd kfd: {'amdgpu: ' if self.era.kfd_device_prefix else ''}{text}", level)
 
     def log_plain(self, text: str, level: int = INFO) -> None:
         prefixed = self.era.topology_prefix if text.startswith("Topology:") else self.era.kfd_prefix
@@ -45,6 +45,13 @@ class Logbook:
 
     def log_device(self, device: Device, text: str, level: int = INFO) -> None:
         self.log(f"amdgpu {device.pci}: {'amdgpu: ' if self.era.device_prefix else ''}{text}", level)
+
+    def log_drm(self, device: Device, text: str, named: bool, level: int = INFO) -> None:
+        """A line of DRM's that later kernels start with the device instead."""
+        if named:
+            self.log_device(device, text, level)
+        else:
+            self.log(f"[drm] {text}", level)
 
 
 class Draft(Logbook):

@@ -1,9 +1,10 @@
 """Which driver claims a card, and amdgpu's probe up to the point where it asks KFD."""
 
 from fakekfd.kernel import kfd_probe, partitions
+from fakekfd.kernel.capabilities import asic_name
 from fakekfd.kernel.draft import Draft
 from fakekfd.kernel.log import ERROR, WARNING
-from fakekfd.kernel.memory import bar_size, gtt_size, vram_size
+from fakekfd.kernel.memory import bar_size, gtt_size, memory_partitions, vram_size
 from fakekfd.kernel.state import Device, Refusal
 from fakekfd.profile.hardware import AMD
 
@@ -20,7 +21,10 @@ def wanted_driver(draft: Draft, device: Device) -> str:
     family = _OLD_FAMILIES.get(hardware.gfx_version[0])
     if hardware.driver != "amdgpu" or family is None:
         return hardware.driver
-    prefers_amdgpu = draft.era.dkms or (draft.era.amdgpu_prefers_old_cards and not hardware.integrated)
+    era = draft.era
+    prefers_amdgpu = era.dkms or (
+        era.amdgpu_prefers_old_apus if hardware.integrated else era.amdgpu_prefers_old_cards
+    )
     amdgpu, radeon = (
         getattr(each, f"{family}_support") for each in (draft.document.amdgpu, draft.document.radeon)
     )
@@ -83,15 +87,33 @@ def _amdgpu_declines(draft: Draft, device: Device) -> Device | None:
         draft.log_device(device, "Unsupported A0 hardware", ERROR)
         _log_failed_probe(draft, device, _ENODEV)
         return _refuse(draft, device, "pre-production", "This amdgpu no longer drives revision 0 silicon.")
+    if hardware.partitionable and partitions.boot_mode(device.card) is None:
+        problem = "Invalid config, no compatible compute partition mode found"
+        draft.log_device(
+            device, f"{problem}, available memory partitions: {memory_partitions(device.card)}", ERROR
+        )
+        _log_failed_probe(draft, device, _EINVAL)
+        detail = f"amdgpu has no compute partition mode for it in {device.card.slot.memory_partition}."
+        return _refuse(draft, device, "init-failed", detail)
     return None
 
 
 def _log_failed_probe(draft: Draft, device: Device, error: int) -> None:
     if error != _ENOSPC:
         draft.log_device(device, "Fatal error during GPU init", ERROR)
-        draft.log_device(device, "amdgpu: finishing device.")
-    if error != _ENODEV:  # the driver core keeps quiet about that one
+        _log_finishing(draft, device)
+    if error == _ENODEV:  # the driver core keeps quiet about that one
+        return
+    if draft.era.failed_probe_names_the_device:
+        draft.log(f"amdgpu {device.pci}: probe with driver amdgpu failed with error -{error}", ERROR)
+    else:
         draft.log(f"amdgpu: probe of {device.pci} failed with error -{error}", WARNING)
+
+
+def _log_finishing(draft: Draft, device: Device) -> None:
+    draft.log_device(
+        device, f"{'' if draft.era.memory_lines_name_the_device else 'amdgpu: '}finishing device."
+    )
 
 
 def _bind_amdgpu(draft: Draft, device: Device) -> None:
@@ -104,17 +126,12 @@ def _bind_amdgpu(draft: Draft, device: Device) -> None:
     device = device._replace(driver="amdgpu", minors=minors, hwmon=next(draft.free_hwmons), refusal=None)
     device = device._replace(connectors=draft.take_connectors(device.card))
     draft.pause(5_000)
-    draft.log(
-        f"[drm] initializing kernel modesetting ({hardware.asic.upper()} "
-        f"0x{AMD:04X}:0x{hardware.device_id:04X} "
-        f"0x{hardware.subsystem_vendor:04X}:0x{hardware.subsystem_device:04X} 0x{hardware.revision:02X})."
-    )
-    draft.log(f"{'amdgpu: ' if era.topology_prefix else ''}ATOM BIOS: {hardware.vbios_version}")
+    _log_identity(draft, device)
     if hardware.partitionable:
         device = _with_xcp_devices(draft, device)
     kfd_wants_it = kfd_probe.recognise(draft, draft.update(device))
     if era.logs_missing_atomics and not device.atomics:
-        draft.log_device(device, "PCIE atomic ops is not supported")
+        draft.log_drm(device, "PCIE atomic ops is not supported", era.missing_atomics_names_the_device)
     _log_memory(draft, device)
     draft.pause(350_000)
     if kfd_wants_it:
@@ -141,17 +158,35 @@ def _with_xcp_devices(draft: Draft, device: Device) -> Device:
     return device._replace(xcp_devices=tuple(made), partition=partitions.boot_mode(device.card))
 
 
+def _log_identity(draft: Draft, device: Device) -> None:
+    hardware, era = device.hardware, draft.era
+    start = (
+        f"initializing kernel modesetting ({asic_name(hardware, era).upper()} "
+        f"0x{AMD:04X}:0x{hardware.device_id:04X} "
+        f"0x{hardware.subsystem_vendor:04X}:0x{hardware.subsystem_device:04X} 0x{hardware.revision:02X})."
+    )
+    draft.log_drm(device, start, era.probe_lines_name_the_device)
+    if era.vbios_line_names_the_device:
+        draft.log_device(device, f"[drm] ATOM BIOS: {hardware.vbios_version}")
+    else:
+        draft.log(f"{'amdgpu: ' if era.topology_prefix else ''}ATOM BIOS: {hardware.vbios_version}")
+
+
 def _log_memory(draft: Draft, device: Device) -> None:
-    hardware, state = device.hardware, draft.state
+    hardware, state, era = device.hardware, draft.state, draft.era
     vram = vram_size(state, device)
     start, megabytes = 0x80_0000_0000, vram >> 20
     draft.log_device(
         device, f"VRAM: {megabytes}M 0x{start:016X} - 0x{start + vram - 1:016X} ({megabytes}M used)"
     )
-    draft.log(f"[drm] Detected VRAM RAM={megabytes}M, BAR={bar_size(state, device) >> 20}M")
-    draft.log(f"[drm] RAM width {hardware.vram_width}bits {hardware.vram_type.upper()}")
-    draft.log(f"[drm] amdgpu: {megabytes}M of VRAM memory ready")
-    draft.log(f"[drm] amdgpu: {gtt_size(state, device) >> 20}M of GTT memory ready.")
+    named, lead = (f"amdgpu {device.pci}: ", " ") if era.memory_lines_name_the_device else ("", "amdgpu: ")
+    draft.log(f"{named}[drm] Detected VRAM RAM={megabytes}M, BAR={bar_size(state, device) >> 20}M")
+    draft.log(f"{named}[drm] RAM width {hardware.vram_width}bits {hardware.vram_type.upper()}")
+    for ready in (
+        f"{megabytes}M of VRAM memory ready",
+        f"{gtt_size(state, device) >> 20}M of GTT memory ready.",
+    ):
+        draft.log_drm(device, lead + ready, era.probe_lines_name_the_device)
 
 
 def _log_initialized(draft: Draft, device: Device, version: str, date: str) -> None:
@@ -162,7 +197,7 @@ def _log_initialized(draft: Draft, device: Device, version: str, date: str) -> N
 
 def unbind(draft: Draft, device: Device) -> Device:
     if device.driver == "amdgpu":
-        draft.log_device(device, "amdgpu: finishing device.")
+        _log_finishing(draft, device)
     kfd_probe.remove_nodes(draft, device)
     return draft.update(
         Device(device.card, device.above, device.atomics, device.position, device.window, device.sensors)

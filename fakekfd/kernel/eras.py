@@ -1,4 +1,7 @@
-"""Every difference between kernels that the model knows, named, with the release that brought it."""
+"""Every difference between kernels that the model knows, named, with the release that brought it.
+
+era_sources.toml gives each one's source, or says that it is assumed.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -63,11 +66,14 @@ class Era(_Versions):
     probes_any_amd_display = since(5, 16)
     mi300_revision_0_refused = since(6, 14, backports=((6, 12, 20),))
     amdgpu_prefers_old_cards = since(6, 19)
+    amdgpu_prefers_old_apus = since(7, 1)
+    removal_locks_kfd = Feature((5, 14), (7, 0))
     extended_drm_minors = since(6, 12, core=True)
 
     # Files of a node
     perf_folder = since(4, 16)
     asic_names = since(5, 5)
+    van_gogh_has_a_name = Feature((5, 11), (6, 7))
     p2p_links = since(6, 0)
     process_folders = since(5, 3)
     device_cgroup_check = since(5, 5)
@@ -107,6 +113,7 @@ class Era(_Versions):
     renoir_has_own_target = since(5, 16)
     apu_heap_is_system_memory = since(6, 10)
     apu_heap_is_the_larger = since(6, 15)
+    navi33_serial = since(7, 3, backports=((6, 1, 195), (6, 12, 122)))
     unique_id_per_partition = since(6, 18)
 
     # Caches
@@ -126,8 +133,15 @@ class Era(_Versions):
 
     # Around KFD
     memory_info_files = since(5, 2)
+    unique_id_file = since(5, 3)
+    vram_vendor_file = since(5, 5)
+    unknown_vram_vendor_is_hidden = since(6, 11, backports=((6, 1, 195),))
+    deferred_error_count = since(6, 9)
+    xgmi_hop_files = since(6, 5)
+    xgmi_physical_id_file = since(6, 7)
     ip_discovery_folder = since(5, 18)
     pci_link_files = since(4, 13, core=True)
+    pci_link_folder = since(5, 5, core=True)
     pci_speed_says_pcie = since(5, 7, core=True)
     pci_power_state_file = since(5, 11, core=True)
     cpu_die_files = since(5, 3, core=True)
@@ -145,7 +159,7 @@ class Era(_Versions):
     syncobjs = since(4, 13)
     timeline_syncobjs = since(5, 6)
     small_reserved_addresses = since(6, 9)
-    unknown_kfd_call_is_enotty = since(6, 18, backports=((6, 1, 159), (6, 12, 58)))
+    unknown_kfd_call_is_enotty = since(6, 18, backports=((6, 1, 159), (6, 12, 58), (6, 17, 8)))
     xcp_names_use_underscore = since(6, 10)
 
     # The log
@@ -159,12 +173,25 @@ class Era(_Versions):
     topology_prefix = since(5, 8)
     device_prefix = Feature((5, 8), (7, 0))
     kfd_prefix = since(5, 13)
+    kfd_device_prefix = Feature((5, 13), (7, 0))
     logs_cu_count = since(5, 8)
-    logs_missing_atomics = since(5, 17)
+    logs_missing_atomics = since(5, 4)
+    missing_atomics_names_the_device = since(5, 17)
     logs_sdma_bitmap = Feature((5, 19), (6, 5))
     hmm_before_kfd = since(6, 5)
     logs_node_count = since(6, 5)
     timeouts_name_the_device = since(6, 11)
+    logs_gc_variant = since(6, 7)
+    probe_lines_name_the_device = since(6, 17)
+    memory_lines_name_the_device = since(7, 0)
+    vbios_line_names_the_device = since(7, 0, backports=((6, 12, 122),))
+    quiet_module_start = since(6, 19, backports=((6, 12, 122), (6, 18, 15)))
+    failed_probe_names_the_device = since(6, 9, core=True)
+    logs_pci_function_type = since(6, 8, core=True)
+    ras_names_the_socket = since(5, 14)
+    ras_counts_by_die = since(6, 7)
+    ras_reassures = until(6, 9)
+    ras_event_log = since(6, 10)
     logs_vendor_first = since(6, 19)
     logs_driver_date = until(6, 11, core=True)
 
@@ -184,7 +211,7 @@ class Era(_Versions):
     @property
     def drm_version(self) -> tuple[int, int, int]:
         """amdgpu's own interface version."""
-        return 3, max(minor for first, minor in _DRM_MINORS.items() if self.driver_version >= first), 0
+        return 3, _DRM_MINORS[max(first for first in _DRM_MINORS if first <= self.driver_version)], 0
 
 
 # fmt: off
@@ -192,7 +219,8 @@ _DRM_MINORS = {
     (): 8, (4, 11): 10, (4, 12): 15, (4, 13): 18, (4, 14): 19, (4, 15): 23, (4, 17): 25, (4, 18): 26,
     (4, 19): 27, (5, 1): 30, (5, 2): 32, (5, 3): 33, (5, 4): 35, (5, 5): 36, (5, 7): 37, (5, 8): 38,
     (5, 10): 40, (5, 13): 41, (5, 14): 42, (5, 16): 44, (5, 18): 46, (5, 19): 47, (6, 0): 48, (6, 1): 49,
-    (6, 3): 52, (6, 5): 54, (6, 7): 57, (6, 12): 61, (6, 15): 63, (6, 16): 64,
+    (6, 3): 52, (6, 5): 54, (6, 7): 57, (6, 11): 58, (6, 11, 5): 59, (6, 12, 27): 61, (6, 13): 59,
+    (6, 13, 3): 60, (6, 14): 61, (6, 15): 63, (6, 16): 64,
 }
 # fmt: on
 

@@ -8,7 +8,8 @@ from fakekfd.kernel import boot, drivers, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.draft import Draft, Logbook
 from fakekfd.kernel.log import ERROR, WARNING
-from fakekfd.kernel.memory import memory_partitions, vram_size
+from fakekfd.kernel.memory import vram_size
+from fakekfd.kernel.ras import log_ecc_errors
 from fakekfd.kernel.state import Device, EccCount, State
 from fakekfd.profile.cards import cards_of, with_serial
 from fakekfd.profile.schema import Card, CardTable
@@ -52,6 +53,13 @@ def unplug(state: State, address: PciAddress) -> State:
     drivers.unbind(draft, _device(state, address))
     del draft.devices[address]
     return draft.finished()
+
+
+def remove_card(state: State, address: PciAddress) -> State:
+    """An orderly removal, through sysfs. It suspends KFD as a whole, and some kernels never resume it."""
+    had_node = any(node.gpu and node.gpu.card.pci == address for node in state.nodes)
+    locks = had_node and state.era.removal_locks_kfd
+    return unplug(state, address)._replace(kfd_locked=state.kfd_locked or locks)
 
 
 def plug(state: State, address: PciAddress, table: Mapping[str, Any]) -> State:
@@ -105,7 +113,7 @@ def repartition(state: State, address: PciAddress, mode: str) -> State:
     device = _amdgpu_device(state, address)
     if device.partition is None or device.card.slot.virtual_function:
         raise ChangeError(f"the {device.hardware.name} at {address} cannot be repartitioned")
-    if mode not in (valid := partitions.valid_modes(device.card)):
+    if mode not in (valid := partitions.valid_modes(device.card)) and mode != device.partition:
         memory_mode = device.card.slot.memory_partition
         raise ChangeError(f"{address} in {memory_mode} has no {mode} mode. Allowed: {', '.join(valid)}")
     if mode == device.partition:
@@ -116,13 +124,8 @@ def repartition(state: State, address: PciAddress, mode: str) -> State:
 
 
 def log_invalid_partition(state: State, address: PciAddress, mode: str) -> State:
-    book, device = _logbook(state), _device(state, address)
-    book.log_device(
-        device,
-        f"Invalid compute partition mode requested, requested: {mode.upper()}, "
-        f"available memory partitions: {memory_partitions(device.card)}",
-        ERROR,
-    )
+    book = _logbook(state)
+    boot.log_invalid_partition(book, _device(state, address), mode)
     return book.finished()
 
 
@@ -188,11 +191,7 @@ def ecc_error(state: State, address: PciAddress, added: EccCount) -> State:
         added.block, before.correctable + added.correctable, before.uncorrectable + added.uncorrectable
     )
     book = _logbook(state)
-    for kind in ("correctable", "uncorrectable"):
-        if getattr(added, kind):
-            book.log_device(
-                device, f"{getattr(total, kind)} {kind} hardware errors detected in {added.block} block"
-            )
+    log_ecc_errors(book, device, added, total)
     counts = (*(each for each in device.ecc_counts if each != before), total)
     state = _with_device(book.finished(), device._replace(ecc_counts=counts))
     # amdgpu answers an uncorrectable error by resetting the card.

@@ -4,7 +4,7 @@ from fakekfd.kernel.draft import Draft
 from fakekfd.kernel.eras import Era
 from fakekfd.kernel.gpu_id import gpu_id
 from fakekfd.kernel.log import ERROR, INFO, WARNING
-from fakekfd.kernel.memory import has_large_bar, memory_partitions, node_memory
+from fakekfd.kernel.memory import has_large_bar, heap_is_system_memory, memory_partitions, node_memory
 from fakekfd.kernel.partitions import partition_count
 from fakekfd.kernel.pci import blocks_atomics, link_bandwidth
 from fakekfd.kernel.state import Device, GpuPart, Node, Refusal, State
@@ -14,6 +14,9 @@ from fakekfd.profile.hardware import Hardware
 FIRST_SIMD_ID = 0x80001000
 _CRAT_SIMD_ID = 0x80000000
 _IOMMU_APUS = ("kaveri", "carrizo", "raven")
+_VIRTUAL_CHIPS = ("fiji", "polaris10", "vega10", "navi12")
+_NAVI33 = (11, 0, 2)
+_NODE_FAULTS = ("interrupts", "queue manager")  # the others come before any node is made
 
 
 def is_iommu_apu(hardware: Hardware) -> bool:
@@ -53,7 +56,16 @@ def recognise(draft: Draft, device: Device) -> bool:
         draft.log_plain("KFD support on Hawaii is experimental. See modparam exp_hw_support")
         _log_unsupported(draft, device)
         return _refuse(draft, device, "experimental", "KFD takes Hawaii only with amdgpu.exp_hw_support=1.")
+    if device.card.slot.virtual_function and not _takes_virtual_functions(hardware):
+        _log_unsupported(draft, device)
+        return _refuse(draft, device, "unsupported-by-kfd", "KFD takes no virtual function of this chip.")
     return era.atomics_firmware_threshold or _atomics_suffice(draft, device)
+
+
+def _takes_virtual_functions(hardware: Hardware) -> bool:
+    gc = hardware.gc
+    navi2x = gc[:2] == (10, 3) and not hardware.integrated
+    return hardware.asic in _VIRTUAL_CHIPS or (9, 4, 1) <= gc < (10,) or navi2x or gc >= (11,)
 
 
 def _log_unsupported(draft: Draft, device: Device) -> None:
@@ -61,10 +73,8 @@ def _log_unsupported(draft: Draft, device: Device) -> None:
     if era.logs_unsupported_by_amdgpu:
         draft.log_device(device, "kfd not supported on this ASIC")
     elif era.logs_unsupported_by_kfd:
-        by_version = era.logs_gc_version and hardware.gc
-        name = (
-            "GC IP " + "".join(f"{part:02x}" for part in hardware.gc) if by_version else hardware.asic.upper()
-        )
+        version = int.from_bytes(bytes(part & 0xFF for part in hardware.gc), "big") << 8 * era.logs_gc_variant
+        name = f"GC IP {version:06x}" if era.logs_gc_version and version else hardware.asic.upper()
         function = "VF" if device.card.slot.virtual_function else ""
         draft.log_kfd(
             f"{name} {function} not supported in kfd", INFO if era.unsupported_is_not_an_error else ERROR
@@ -99,8 +109,9 @@ def start(draft: Draft, device: Device) -> None:
 
 
 def _log_hmm(draft: Draft, device: Device) -> None:
-    hardware = device.hardware
-    if draft.era.svm and hardware.gfx_version >= (9,) and not hardware.integrated:
+    hardware, era = device.hardware, draft.era
+    has_svm = era.svm_on_apus if hardware.integrated else era.svm
+    if has_svm and hardware.gfx_version >= (9,) and not heap_is_system_memory(draft.state, device):
         draft.log_plain(f"HMM registered {-(-hardware.vram // (2 << 20)) * 2}MB device memory")
 
 
@@ -110,8 +121,14 @@ def add_nodes(draft: Draft, device: Device) -> None:
     joins_cpu = is_iommu_apu(hardware) and uses_acpi_crat(draft.state) and draft.nodes[0].gpu is None
     needs_iommu = is_iommu_apu(hardware) and not era.apu_without_iommu
     fault = "iommuv2" if needs_iommu and not joins_cpu else device.card.slot.init_fault
+    partitions = partition_count(device.card, device.partition)
+    reaches_nodes = era.logs_node_count and fault in (None, *_NODE_FAULTS)
+    if reaches_nodes:
+        draft.log_kfd(f"Total number of KFD nodes to be created: {partitions}")
     if fault or not draft.state.has_topology:
         draft.log_kfd(f"Error initializing {fault}" if fault else "Error adding device to topology", ERROR)
+        if reaches_nodes:
+            draft.log_kfd("Error initializing KFD node", ERROR)
         draft.log_kfd(f"device {_ids(draft, device)} NOT added due to errors", ERROR)
         _refuse(draft, device, "init-failed", f"KFD could not initialize its {fault or 'topology'}.")
         return
@@ -120,9 +137,6 @@ def add_nodes(draft: Draft, device: Device) -> None:
         draft.log_plain(f"sdma_bitmap: {(1 << min(queues, 64)) - 1:x}")
     if not era.hmm_before_kfd:
         _log_hmm(draft, device)
-    partitions = partition_count(device.card, device.partition)
-    if era.logs_node_count:
-        draft.log_kfd(f"Total number of KFD nodes to be created: {partitions}")
     for partition in range(partitions):
         _add_node(draft, device, partition, partitions, joins_cpu)
     draft.log_kfd(f"added device {_ids(draft, device)}")
@@ -189,6 +203,8 @@ def _log_partition(draft: Draft, device: Device, partition: int, partitions: int
 
 def card_serial(era: Era, device: Device) -> int:
     """The chip's serial number, or 0 if this kernel does not read it."""
+    if device.hardware.gc == _NAVI33 and not (era.navi33_serial or device.card.slot.unique_id):
+        return 0
     first = device.hardware.unique_id_since
     return device.card.unique_id if first is None or era.has_reached(first) else 0
 

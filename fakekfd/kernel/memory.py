@@ -61,13 +61,19 @@ def _system_share(state: State, card: Card) -> int:
     return ttm_limit(state) // len(state.numa) & -PAGE_BYTES
 
 
+def heap_is_system_memory(state: State, device: Device) -> bool:
+    hardware, era = device.hardware, state.era
+    if not hardware.integrated or hardware.partitionable:
+        return hardware.integrated
+    keeps_carve_out = era.apu_heap_is_the_larger and hardware.vram >= gtt_size(state, device)
+    return era.apu_heap_is_system_memory and not keeps_carve_out
+
+
 def node_memory(state: State, device: Device, partition: int, partitions: int) -> int:
     """The size of a KFD node's one memory bank."""
-    card, hardware, era = device.card, device.hardware, state.era
+    card, hardware = device.card, device.hardware
     if not hardware.partitionable:
-        keeps_carve_out = era.apu_heap_is_the_larger and hardware.vram >= gtt_size(state, device)
-        uses_system = hardware.integrated and era.apu_heap_is_system_memory and not keeps_carve_out
-        return ttm_limit(state, card) if uses_system else hardware.vram
+        return ttm_limit(state, card) if heap_is_system_memory(state, device) else hardware.vram
     total = _system_share(state, card) if shares_cpu_memory(card) else hardware.vram
     ranges = memory_partitions(card)
     sharing = partitions // ranges

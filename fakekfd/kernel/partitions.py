@@ -18,13 +18,23 @@ def offered_modes(card: Card) -> tuple[str, ...]:
     return _MODES_BY_XCCS.get(card.hardware.xccs, ("spx", "cpx"))
 
 
-def valid_modes(card: Card) -> list[str]:
-    """The modes whose nodes divide evenly among the memory ranges."""
+def dividing_modes(card: Card) -> list[str]:
+    """The modes whose nodes divide evenly among the memory ranges. A profile may ask for any of them."""
     ranges = memory_partitions(card)
     return [mode for mode in offered_modes(card) if partition_count(card, mode) % ranges == 0]
 
 
-def boot_mode(card: Card) -> str:
+def valid_modes(card: Card) -> list[str]:
+    """Those of them that amdgpu agrees to set. With two ranges, only MI350 takes more than DPX."""
+    takes_any = memory_partitions(card) != 2 or card.hardware.gc >= (9, 5)
+    return [mode for mode in dividing_modes(card) if takes_any or mode == "dpx"]
+
+
+def boot_mode(card: Card) -> str | None:
+    """None where amdgpu finds no mode for the memory ranges, and gives the card up."""
     if card.slot.virtual_function and card.slot.partition:
         return card.slot.partition  # the host chose it
-    return {1: "spx", 2: valid_modes(card)[0]}.get(memory_partitions(card), "cpx")
+    ranges, hardware = memory_partitions(card), card.hardware
+    if ranges == 2 and hardware.xccs not in (2, 4):
+        return None if hardware.integrated else dividing_modes(card)[0]
+    return "spx" if ranges == 1 else "cpx"

@@ -11,6 +11,7 @@ from fakekfd.profile.values import Invalid, PciAddress, shown
 
 Path = tuple[PciAddress, ...]
 
+ENDPOINT_NAMES = {0: "Endpoint", 1: "Legacy Endpoint", 9: "Root Complex Integrated Endpoint"}
 MEGATRANSFERS = {1: 2500, 2: 5000, 3: 8000, 4: 16000, 5: 32000, 6: 64000}
 _FIRST_WINDOW = 1 << 36
 _HOST_AND_ROOT_IDS = {False: (0x1022, 0x1480, 0x1483), True: (0x8086, 0x09A2, 0x352A)}  # by cpu.intel
@@ -208,6 +209,13 @@ def audio_functions(devices: Mapping[PciAddress, Device]) -> Iterator[Port]:
         if hardware.audio_id and hardware.is_vga and whole_card and address not in devices:
             ids = (hardware.vendor_id, hardware.audio_id)
             yield Port(address, "audio", device.above, *ids, device.card.numa_node, 0, 0, 0, 0, False)
+
+
+def endpoint_type(device: Device) -> int:
+    """The port type in a card's PCIe capability."""
+    if device.hardware.integrated and not device.above:
+        return 9
+    return int(device.hardware.is_vga)
 
 
 def blocks_atomics(port: Port) -> bool:

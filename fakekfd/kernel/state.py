@@ -183,6 +183,7 @@ class State(NamedTuple):
     driver_loaded: bool = False
     has_kfd: bool = False  # /sys/class/kfd and /dev/kfd exist
     has_topology: bool = False
+    kfd_locked: bool = False  # a removal took KFD's lock, and nothing gives it back
     nodes: tuple[Node, ...] = ()
     departed: tuple[Node, ...] = ()  # removed nodes that an old kernel's links still point at
     generation_id: int = 0

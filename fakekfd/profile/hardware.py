@@ -69,7 +69,7 @@ class Hardware(NamedTuple):
     gc_version: Annotated[Version | None, Dotted("10.3.0"), "The graphics IP version, from gfx9 on."] = None
     family_id: Annotated[int, COUNT, "AMDGPU_FAMILY_* in amdgpu_drm.h."] = 0
     asic_revision: Annotated[int, Integer(0, 15), "The silicon revision."] = 0
-    external_revision: Annotated[int, Identifier(8), "The DRM external_rev of silicon revision 0."] = 0
+    external_revision: Annotated[int, Identifier(8), "What DRM's external_rev adds to that revision."] = 0
     integrated: Annotated[bool, FLAG, "It is part of an APU."] = False
     amdgpu_since: Annotated[Version | None, KERNEL, "The first kernel whose amdgpu drives it."] = None
     kfd_since: Annotated[Version | None, KERNEL, "The first kernel whose KFD takes it; unset if none."] = None

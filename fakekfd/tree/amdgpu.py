@@ -12,24 +12,24 @@ from fakekfd.tree import power_play
 from fakekfd.tree.entries import Children, Directory, Link, folder
 from fakekfd.tree.hwmon import hwmon_folder
 from fakekfd.tree.sysfs import LoggedFailure, fail, writable
+from fakekfd.tree.xgmi import hive_entries
 
 _GC_HARDWARE_ID = 11
 
 
 def attributes(state: State, device: Device) -> Children:
     hardware, era = device.hardware, state.era
-    serial = card_serial(era, device)
     return {
         "vbios_version": f"{hardware.vbios_version}\n",
-        "unique_id": f"{serial:016x}\n" if serial and era.memory_info_files else None,
+        "unique_id": _unique_id(state, device) if era.unique_id_file else None,
         "hwmon": folder({f"hwmon{device.hwmon}": hwmon_folder(state, device)}),
         "fw_version": folder(_firmware(device)) if era.memory_info_files else None,
         "pcie_replay_count": None if hardware.integrated or not era.memory_info_files else "0\n",
         **power_play.attributes(state, device),
         **(_memory(state, device) if era.memory_info_files else {}),
         **(_partition_modes(state, device) if device.partition else {}),
-        **(_hive(device) if device.card.slot.hive and era.xgmi_links else {}),
-        "ras": Directory(partial(_ras, device))
+        **(_hive(state, device) if device.card.slot.hive and era.xgmi_links else {}),
+        "ras": Directory(partial(_ras, state, device))
         if era.ras_bits and (hardware.ecc or hardware.sram_ecc)
         else None,
         "ip_discovery": _ip_discovery(device)
@@ -38,9 +38,24 @@ def attributes(state: State, device: Device) -> Children:
     }
 
 
+def _unique_id(state: State, device: Device) -> str | None:
+    """Some chips have the file and no serial number. Vega 12 has the number, and no file."""
+    if serial := card_serial(state.era, device):
+        return None if device.hardware.asic == "vega12" else f"{serial:016x}\n"
+    return "" if device.hardware.gc in ((11, 0, 1), (11, 0, 2)) else None
+
+
+def _vram_vendor(state: State, device: Device) -> str | None:
+    """The VBIOS names it from gfx9 on."""
+    if not state.era.vram_vendor_file:
+        return None
+    if device.hardware.gc and not device.hardware.integrated:
+        return "samsung\n"
+    return None if state.era.unknown_vram_vendor_is_hidden else "unknown\n"
+
+
 def _memory(state: State, device: Device) -> Children:
     used, visible = vram_in_use(state, device), visible_vram(state, device)
-    vendor = "samsung" if device.hardware.gc else "unknown"  # the VBIOS names it from gfx9 on
     return {
         "mem_info_vram_total": f"{vram_size(state, device)}\n",
         "mem_info_vram_used": f"{used}\n",
@@ -49,7 +64,7 @@ def _memory(state: State, device: Device) -> Children:
         "mem_info_gtt_total": f"{gtt_size(state, device)}\n",
         "mem_info_gtt_used": "0\n",
         "mem_info_preempt_used": "0\n" if state.era.preempt_memory_file else None,
-        "mem_info_vram_vendor": None if device.hardware.integrated else f"{vendor}\n",
+        "mem_info_vram_vendor": _vram_vendor(state, device),
     }
 
 
@@ -83,15 +98,14 @@ def _partition_modes(state: State, device: Device) -> Children:
     }
 
 
-def _hive(device: Device) -> Children:
+def _hive(state: State, device: Device) -> Children:
     return {
-        "xgmi_device_id": f"{device.card.unique_id}\n",
+        **hive_entries(state, device),
         "xgmi_error": "0\n",
-        "xgmi_hive_info": folder({"xgmi_hive_id": f"{device.card.slot.hive}\n"}),
     }
 
 
-def _ras(device: Device) -> Children:
+def _ras(state: State, device: Device) -> Children:
     hardware = device.hardware
     bits = {
         "umc": 1 * hardware.ecc,
@@ -105,6 +119,7 @@ def _ras(device: Device) -> Children:
         "gpu_vram_bad_pages": "",
         **{
             f"{count.block}_err_count": f"ue: {count.uncorrectable}\nce: {count.correctable}\n"
+            + "de: 0\n" * (count.block == "umc" and state.era.deferred_error_count)
             for count in counts
         },
     }

@@ -2,7 +2,6 @@
 
 import errno
 
-from fakekfd.kernel.partitions import partition_count
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
 from fakekfd.tree.drm import Minor, all_minors
 from fakekfd.tree.entries import Children, DeviceNode, Directory, Link, folder
@@ -50,7 +49,5 @@ def _drm_node(state: State, minor: Minor) -> DeviceNode:
         refusal = errno.EACCES
     elif not _granted(state, minor):
         refusal = errno.EPERM
-    elif minor.partition >= partition_count(minor.device.card, minor.device.partition):
-        refusal = errno.ENOENT
     group = "video" if minor.kind == "card" else "render"
     return DeviceNode(minor.kind, DRM_MAJOR, minor.number, mode=0o660, group=group, refusal=refusal)

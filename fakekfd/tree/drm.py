@@ -68,10 +68,11 @@ def minor_folders(device: Device, parent: str, minors: DrmMinors) -> Directory:
             **{name: Directory(partial(_connector_entries, minor, name)) for name in _connectors(minor)},
         }
 
+    sets_modes = minors == device.minors and (device.driver == "amdgpu" or device.connectors)
     return Directory(
         lambda: {
             **{each.name: Directory(partial(entries, each)) for each in _pair(device, parent, minors, 0)},
-            f"controlD{minors.card + 64}": Link(f"card{minors.card}") if device.connectors else None,
+            f"controlD{minors.card + 64}": Link(f"card{minors.card}") if sets_modes else None,
         }
     )
 

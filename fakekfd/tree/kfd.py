@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
 from fakekfd.kernel.caches import cache_properties, node_caches
+from fakekfd.kernel.capabilities import asic_name
 from fakekfd.kernel.links import Links, NodeLink
 from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.properties import bank_properties, node_properties, system_properties
@@ -67,7 +68,9 @@ def _node(links: Links, now: Now, index: int) -> Children:
 
     return {
         "gpu_id": _guarded(state, gpu, lambda: f"{gpu.gpu_id if gpu else 0}\n"),
-        "name": _guarded(state, gpu, lambda: f"{gpu.hardware.asic if gpu and era.asic_names else ''}\n"),
+        "name": _guarded(
+            state, gpu, lambda: f"{asic_name(gpu.hardware, era) if gpu and era.asic_names else ''}\n"
+        ),
         **_properties(state, gpu, lambda: node_properties(state, index, links)),
         "mem_banks": Numbered(lambda: 1, lambda _: Current(now, lambda state: folder(_bank(state, node)))),
         "caches": Numbered(lambda: len(caches()), cache),

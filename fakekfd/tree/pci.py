@@ -115,6 +115,8 @@ def _common_entries(state: State, member: Port | Device) -> Children:
         "local_cpulist": cpu_list(local),
         "local_cpus": cpu_mask(local, threads),
         "enable": writable(f"{int(driver is not None)}\n"),
+        "rescan": write_only(_rescan),
+        "link": Directory() if function.express and state.era.pci_link_folder else None,
         "ari_enabled": "0\n",
         "broken_parity_status": writable("0\n"),
         "d3cold_allowed": writable("1\n"),
@@ -161,7 +163,7 @@ def _card_entries(state: State, device: Device, boot_vga: bool) -> Children:
     def remove(text: str) -> Change | None:
         if not text.strip().isdecimal():
             fail(errno.EINVAL)
-        return Change("unplug", {"pci": str(device.pci)}) if text.strip("0 \n") else None
+        return Change("remove_card", {"pci": str(device.pci)}) if text.strip("0 \n") else None
 
     return {
         "boot_vga": f"{int(boot_vga)}\n" if device.hardware.is_vga else None,
@@ -171,15 +173,16 @@ def _card_entries(state: State, device: Device, boot_vga: bool) -> Children:
     }
 
 
-def bus(state: State) -> Children:
-    def rescan(text: str) -> Change | None:
-        return Change("rescan", {}) if text.strip("0 \n") else None
+def _rescan(text: str) -> Change | None:
+    return Change("rescan", {}) if text.strip("0 \n") else None
 
+
+def bus(state: State) -> Children:
     return {
         "devices": Directory(lambda: links_to(f"{_BUS}/devices", map(pci_path, _members(state)))),
         "drivers": Directory(partial(_drivers, state)),
         "drivers_autoprobe": writable("1\n"),
-        "rescan": write_only(rescan),
+        "rescan": write_only(_rescan),
         "slots": Directory(),
         "uevent": write_only(),
     }

@@ -4,9 +4,9 @@ import struct
 from typing import NamedTuple
 
 from fakekfd.kernel.memory import bar_size
+from fakekfd.kernel.pci import endpoint_type
 from fakekfd.kernel.state import Device, Port, State
 
-_ENDPOINT, _LEGACY_ENDPOINT, _INTEGRATED_ENDPOINT = 0, 1, 9
 _AUDIO_CLASS = 0x040300
 _PORT_TYPES = {"root": 4, "upstream": 5, "downstream": 6}
 _ATOMIC_ROUTING, _ATOMIC_COMPLETER = 0x40, 0x180  # DevCap2
@@ -98,11 +98,10 @@ def _port(state: State, port: Port) -> Function:
 
 def _card(state: State, device: Device) -> Function:
     hardware = device.hardware
-    kind = _LEGACY_ENDPOINT if hardware.is_vga else _ENDPOINT
     position, start, aperture = device.position, device.window, bar_size(state, device)
     return Function(
         *(hardware.vendor_id, hardware.device_id, hardware.pci_class, device.card.numa_node),
-        (_INTEGRATED_ENDPOINT if hardware.integrated and not device.above else kind) + 1,
+        endpoint_type(device) + 1,
         *(_speed(device), _trained(device, state.ports[device.above[-1]] if device.above else None)),
         revision=hardware.revision,
         subsystem_vendor=hardware.subsystem_vendor,

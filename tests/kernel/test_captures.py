@@ -23,6 +23,11 @@ CAPTURES = {
     "mi300x-cpx": ("trees/mi300x-cpx", {"unique_id": 63}),
     "mi210-xgmi-pcie": ("trees/mi210-xgmi-pcie", {"unique_id": 8}),
     "phoenix": ("cards/phoenix", {}),
+    # The catalogue was not made from this one. Its kernel was built without SVM.
+    "strix-point": (
+        "cards/strixpoint",
+        {"processor_id_low": 22, "sibling_map": 2, "mem_clk_max": 1, "capability": 1},
+    ),
     "vega10-2018": ("trees/vega10-2018", {"used_memory": 1}),
 }
 
@@ -42,7 +47,7 @@ def test_profile_of_causes_reproduces_the_capture(name, captured):
             if real != ours:
                 different[real.split()[0] if path.name == "properties" else path.name] += 1
     assert different == allowed
-    assert f"| `{name}` | {total - different.total():,} of {total:,} " in MANUAL.read_text()
+    assert re.search(rf"\| `{name}`.*\| {total - different.total():,} of {total:,} ", MANUAL.read_text())
 
 
 def test_the_64th_partition_needs_a_kernel_with_more_drm_minors():

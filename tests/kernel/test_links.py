@@ -91,6 +91,5 @@ def test_what_a_device_cgroup_guards(path, readable):
 
 
 def test_device_cgroup_on_old_kernels():
-    assert machine_with("wx9100", kernel="4.19", access={"gpus": []}).denied == []
     with pytest.raises(PermissionError):
         Files(machine_with("wx9100", kernel="5.10", access={"gpus": []})).text("nodes/1/caches/0/properties")

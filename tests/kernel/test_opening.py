@@ -2,6 +2,7 @@
 
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,35 @@ def test_a_container_has_only_the_gpus_that_it_was_granted(kernel, other_devices
 def test_an_old_kernel_lets_a_container_read_every_node():
     machine = machine_with("vega64", "vega64", kernel="5.4", access={"gpus": [0]})
     assert Files(machine).values("nodes/2")["simd_count"] == 256
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error"),
+    [("5.10", None), ("6.1", "EAGAIN"), ("6.12", "EINVAL"), ("6.18", "EINVAL"), ("7.2", None)],
+)
+def test_removal_through_sysfs_locks_kfd_until_amdgpu_is_reloaded(kernel, error):
+    with fakekfd.patch("rx6600-dual", kernel=kernel) as kfd:
+        Path("/sys/bus/pci/devices", kfd.gpus[0].pci, "remove").write_text("1")
+        assert (len(kfd.gpus), open_error()) == (1, error)
+        Path("/sys/bus/pci/rescan").write_text("1")
+        assert (len(kfd.gpus), open_error()) == (2, error)
+        kfd.unload_driver()
+        kfd.load_driver()
+        assert open_error() is None
+
+
+def test_a_surprise_unplug_or_the_removal_of_a_refused_card_leaves_kfd_usable():
+    with machine_with("rx580", "rx580", {"model": "rx580", "atomics": False}).patch() as kfd:
+        kfd.unplug(kfd.gpus[0].pci)
+        Path("/sys/bus/pci/devices", kfd.skipped[0].pci, "remove").write_text("1")
+        assert open_error() is None
+
+
+def test_only_the_render_node_of_an_unused_partition_is_refused():
+    with machine_with({"model": "mi300x", "partition": "dpx"}).patch() as kfd:
+        errors = [open_error(f"/dev/dri/{name}") for name in ("renderD129", "renderD130", "card2")]
+        assert errors == [None, "ENOENT", None]
+        assert log_lines(kfd)[-1] == f"amdgpu {kfd.gpus[0].pci}: amdgpu: renderD130 partition 2 not valid!"
 
 
 def test_a_built_in_driver_is_no_module():

@@ -106,7 +106,7 @@ def test_only_root_reads_past_64_bytes_of_config_space():
 def test_every_mi300_takes_eight_minors(kernel, name):
     files = Files(machine_with({"model": "mi300x", "count": 2}, kernel=kernel))
     assert files.find("/sys/class/drm/renderD137/device").path == f"/sys/devices/platform/{name}"
-    assert [files.find(f"/dev/dri/renderD{minor}").entry.refusal for minor in (136, 137)] == [0, errno.ENOENT]
+    assert files.exists("/dev/dri/renderD143")
 
 
 def test_only_the_dkms_driver_has_a_version_file():
