@@ -137,7 +137,7 @@ def test_ecc_errors_add_up_and_an_uncorrectable_one_resets():
     kfd.ecc_error(A, correctable=2)
     assert "GPU reset" not in kfd.dmesg
     kfd.ecc_error(A, uncorrectable=1)
-    assert read(kfd, f"/sys/bus/pci/devices/{A}/ras/umc_err_count") == "ue: 1\nce: 3\n"
+    assert read(kfd, f"/sys/bus/pci/devices/{A}/ras/umc_err_count") == "ue: 1\nce: 3\nde: 0\n"
     assert "GPU reset(1) succeeded!" in kfd.dmesg
 
 

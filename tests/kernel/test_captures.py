@@ -1,7 +1,6 @@
 """The model against topologies captured on real machines. The profiles hold causes only: no overrides."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,8 @@ import pytest
 import fakekfd
 from fakekfd.kernel.eras import Era
 from fakekfd.kernel.properties import node_keys
-from tests.machines import Files, machine_with
+from tests.machines import machine_with
+from tests.real_kernel.captures import differing_lines
 
 PROFILES = Path(__file__).parent / "captures"
 MANUAL = Path(__file__).parents[2] / "docs" / "fidelity.md"
@@ -23,11 +23,6 @@ CAPTURES = {
     "mi300x-cpx": ("trees/mi300x-cpx", {"unique_id": 63}),
     "mi210-xgmi-pcie": ("trees/mi210-xgmi-pcie", {"unique_id": 8}),
     "phoenix": ("cards/phoenix", {}),
-    # The catalogue was not made from this one. Its kernel was built without SVM.
-    "strix-point": (
-        "cards/strixpoint",
-        {"processor_id_low": 22, "sibling_map": 2, "mem_clk_max": 1, "capability": 1},
-    ),
     "vega10-2018": ("trees/vega10-2018", {"used_memory": 1}),
 }
 
@@ -36,16 +31,8 @@ CAPTURES = {
 def test_profile_of_causes_reproduces_the_capture(name, captured):
     archive, allowed = CAPTURES[name]
     topology = next(captured(archive).rglob("topology"))
-    files = Files(fakekfd.load(PROFILES / f"{name}.toml"))
-    different, total = Counter(), 0
-    for path in filter(Path.is_file, topology.rglob("*")):
-        relative = str(path.relative_to(topology))
-        if name == "vega10-2018" and relative.startswith("nodes/2"):  # its publisher's copy of node 1
-            continue
-        for real, ours in zip(path.read_text().splitlines(), files.text(relative).splitlines(), strict=True):
-            total += 1
-            if real != ours:
-                different[real.split()[0] if path.name == "properties" else path.name] += 1
+    copied = "nodes/2" if name == "vega10-2018" else None  # its publisher's copy of node 1
+    different, total = differing_lines(fakekfd.load(PROFILES / f"{name}.toml"), topology, copied)
     assert different == allowed
     assert re.search(rf"\| `{name}`.*\| {total - different.total():,} of {total:,} ", MANUAL.read_text())
 

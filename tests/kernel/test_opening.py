@@ -80,7 +80,7 @@ def test_an_old_kernel_lets_a_container_read_every_node():
     [("5.10", None), ("6.1", "EAGAIN"), ("6.12", "EINVAL"), ("6.18", "EINVAL"), ("7.2", None)],
 )
 def test_removal_through_sysfs_locks_kfd_until_amdgpu_is_reloaded(kernel, error):
-    with fakekfd.patch("rx6600-dual", kernel=kernel) as kfd:
+    with machine_with("rx580", "rx580", kernel=kernel).patch() as kfd:
         Path("/sys/bus/pci/devices", kfd.gpus[0].pci, "remove").write_text("1")
         assert (len(kfd.gpus), open_error()) == (1, error)
         Path("/sys/bus/pci/rescan").write_text("1")
