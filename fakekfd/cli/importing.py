@@ -7,13 +7,17 @@ import sys
 import tempfile
 from contextlib import suppress
 
+import tomli
+
 from fakekfd.errors import ReportError
 from fakekfd.importers.inputs import STANDARD_INPUT
 from fakekfd.importers.reports import Imported, imported
+from fakekfd.profile.schema import MAX_PROFILE_BYTES, Document
 from fakekfd.profile.values import shown
 
 EXAMPLES = """\
   fakekfd import report.txt -o bug.toml && fakekfd run bug.toml -- their-tool
+  gh issue view 123 --json author,title,body,comments | fakekfd import --machine 2
   fakekfd import rocminfo.txt dmesg.txt lspci.txt
   fakekfd import topology.tar.gz -o bug.toml
   xclip -o | fakekfd import -
@@ -25,8 +29,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="pasted output of rocminfo, clinfo, dmesg, lspci or hipInfo; KFD properties; or a sysfs "
-        "folder or tar archive. Without any, or with -, standard input",
+        help="a saved thread; output of rocminfo, dmesg, lspci, rocm-smi and the like; or a sysfs folder, "
+        "tar or zip archive. Without any, or with -, standard input",
+    )
+    parser.add_argument(
+        "--machine",
+        type=int,
+        default=1,
+        metavar="N",
+        help="which machine of a thread (default: 1, the reporter's)",
     )
     add_output_option(parser)
 
@@ -46,7 +57,11 @@ def main(arguments: argparse.Namespace) -> int:
             source = os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else os.stat(path)
             if stat.S_ISREG(source.st_mode) and os.path.samestat(source, os.stat(arguments.output)):
                 raise ReportError(f"{shown(arguments.output)} is also an input. Give -o another name")
-    deliver(imported(inputs), arguments.output)
+    result = imported(inputs, arguments.machine)
+    deliver(result, arguments.output)
+    sys.stdout.flush()
+    for line in result.account:
+        print(f"fakekfd: {line}", file=sys.stderr)
     return 0
 
 
@@ -62,6 +77,15 @@ def deliver(result: Imported, output: str | None) -> None:
         raise ReportError(f"cannot write {shown(output)}: {getattr(error, 'strerror', error)}") from None
 
 
+def _is_profile(content: bytes) -> bool:
+    """By its top-level keys, so that one with a wrong value can be imported again."""
+    try:
+        keys = tomli.loads(content.decode("utf-8-sig")).keys()
+    except (ValueError, RecursionError):
+        return False
+    return keys <= set(Document._fields) and "format" in keys and bool(keys & {"kernel", "extends"})
+
+
 def _save(profile: bytes, path: str) -> None:
     """A file is replaced whole or not at all, and only if it is empty or a profile itself."""
     if os.path.exists(path) and not os.path.isfile(path):
@@ -73,9 +97,9 @@ def _save(profile: bytes, path: str) -> None:
     mode = 0o666 & ~mask
     with suppress(FileNotFoundError), open(path, "rb") as old:
         mode = stat.S_IMODE(os.fstat(old.fileno()).st_mode)
-        if old.read(1) and not path.lower().endswith(".toml"):
+        if (content := old.read(MAX_PROFILE_BYTES + 1)) and not _is_profile(content):
             raise ReportError(
-                f"{shown(path)} exists and is not a .toml file. Remove it, or give -o another name"
+                f"{shown(path)} exists and is not a profile. Remove it, or give -o another name"
             )
     target = os.path.realpath(path)
     descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".fakekfd-")

@@ -8,9 +8,10 @@ from fakekfd.machine import Machine, loads
 __all__ = ["from_reports"]
 
 
-def from_reports(*paths: str | os.PathLike[str]) -> Machine:
-    """The machine that these reports describe: files of pasted text, sysfs folders or tar archives.
+def from_reports(*paths: str | os.PathLike[str], machine: int = 1) -> Machine:
+    """The machine that these reports describe: files of pasted text, sysfs folders or archives.
 
-    Raises ReportError if they identify no card. `fakekfd import` also tells of conflicts and unused input.
+    In a thread that shows several, `machine` 1 is the reporter's; `fakekfd import` lists the others, and
+    tells of conflicts and assumptions. Raises ReportError if they identify no card.
     """
-    return loads(imported([os.fsdecode(path) for path in paths]).toml)
+    return loads(imported([os.fsdecode(path) for path in paths], machine).toml)

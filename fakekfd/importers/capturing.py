@@ -30,7 +30,7 @@ def captured(keep_serials: bool = False) -> Imported:
     unread = [f"could not read {path}: {os.strerror(error)}" for path, error in sorted(errors.items())]
     logged = [f"dmesg: {line}" for line in log if dmesg.tells_of_a_probe(line)]
     heading = [*_cut(logged, _MOST_LOG_LINES), *_cut(unread, _MOST_UNREAD)]
-    toml, notes = written(findings, "Captured by fakekfd capture", heading)
+    toml, notes, _ = written(findings, "Captured by fakekfd capture", heading)
     return Imported(toml, [*unread, *notes])
 
 

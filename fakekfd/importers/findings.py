@@ -1,15 +1,15 @@
 """What the readers find in their inputs, before anything is made of it."""
 
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any
+from enum import Enum, IntEnum
+from typing import Any, NamedTuple
 
 from fakekfd.errors import ReportError, printable
 from fakekfd.profile.schema import MAX_NODES
 from fakekfd.profile.values import Invalid, PciAddress
 
 MAX_SIGHTINGS = 8 * MAX_NODES
-_LONGEST_NOTE, _MOST_NOTES = 400, 200
+_LONGEST_NOTE, _MOST_NOTES, _MOST_CLAIMS = 400, 200, 200
 
 
 class Fate(Enum):
@@ -71,6 +71,35 @@ class Port:
     keys: dict[str, int] = field(default_factory=dict)  # vendor_id, device_id, pcie_generation and lanes
 
 
+class Firmness(IntEnum):
+    """How surely a card that the text names is the writer's own."""
+
+    PROCESSOR = 0  # it is part of the processor that is named
+    MENTIONED = 1
+    USED = 2  # as in "on an RX 580"
+    OWNED = 3  # in the title, or as in "my RX 580"
+    FIELD = 4  # as in "GPU: RX 580"
+
+
+class Claim(NamedTuple):
+    """A card that a person names, as against one that a program shows."""
+
+    name: str
+    sighting: Sighting
+    firmness: Firmness
+    count: int = 1  # type: ignore[assignment]  # it hides tuple.count
+    beside_others: bool = True  # False in a list of alternatives
+    was_picked: bool = False  # from a template's short list, which may have lacked the writer's card
+
+
+@dataclass
+class Incident:
+    kind: str  # page fault, hang, reset or failed probe
+    pci: PciAddress | None = None
+    node: int | None = None
+    number: int | None = None  # a fault's address, or a probe's errno
+
+
 @dataclass
 class Findings:
     listings: list[Listing] = field(default_factory=list)
@@ -79,12 +108,19 @@ class Findings:
     log_lines: dict[str, None] = field(default_factory=dict)  # KFD's own lines, whose wording dates a kernel
     hints: dict[tuple[str, ...], Any] = field(default_factory=dict)  # the same, but giving way without a word
     opencl: dict[str, str] = field(default_factory=dict)  # the driver version of each stack
-    symptoms: dict[tuple[str, str], str] = field(default_factory=dict)  # flags that an error shows are false
+    offers: dict[tuple[str, ...], Any] = field(default_factory=dict)  # typed by hand, and giving way to hints
+    claims: list[Claim] = field(default_factory=list)
+    loose_values: dict[str, list[Any]] = field(default_factory=dict)  # card keys, for cards not named
+    first_fates: dict[tuple[int, ...], Fate] = field(default_factory=dict)  # by slot, as a thread first tells
+    incidents: list[Incident] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    open_error: str = ""  # of /dev/kfd, as in EINVAL
+    unloaded_by: str = ""  # the words that show amdgpu was not loaded
+    without_kfd: str = ""  # Windows or WSL
     notes: dict[str, None] = field(default_factory=dict)  # conflicts and unused input, for the user
     files: dict[str, bytes] = field(default_factory=dict)  # what the machine must show, by absolute path
     unreadable: dict[str, int] = field(default_factory=dict)  # the errno that reading each must give
     drm_minor: int | None = None  # of amdgpu's interface version, which dates it too
-    unused: list[str] = field(default_factory=list)  # inputs with nothing in them
     last_node: int | None = None  # of the captured topology
     whole_host: bool = False  # sysfs was read in full, so what it lacks does not exist
     denied_nodes: list[int] = field(default_factory=list)  # those that a device cgroup kept from being read
@@ -117,6 +153,14 @@ class Findings:
         first = self.settings.setdefault(key, value)
         if first != value:
             self.note(f"{'.'.join(key)} is given as both {first} and {value}; using {first}")
+
+    def offer(self, key: tuple[str, ...], value: object) -> None:
+        self.mentions += 1
+        self.offers.setdefault(key, value)
+
+    def claim(self, claims: list[Claim]) -> None:
+        self.mentions += len(claims)
+        self.claims += claims[: _MOST_CLAIMS - len(self.claims)]
 
     def ignore(self, what: str, error: Invalid) -> None:
         self.note(f"ignoring {what}: {error.problem.split('. ')[0]}")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import sys
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -15,7 +16,9 @@ MAX_FILES = 200_000
 STANDARD_INPUT = "-"
 
 _COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ\0": "lzma"}
-_OTHER_ARCHIVES = {b"PK\3\4": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
+_OTHER_ARCHIVES = {b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
+_ZIP = b"PK\3\4"
+_ENCRYPTED = 1  # among a zip member's flags
 _PAGE = 4096
 
 
@@ -64,10 +67,15 @@ class Reader:
         return b"".join(chunks)
 
     def _unpack(self, data: bytes, snapshot: Snapshot) -> None:
+        if not (data.startswith((*_COMPRESSORS, *_OTHER_ARCHIVES, _ZIP)) or data[257:262] == b"ustar"):
+            snapshot.files[""] = data
+            return
         import lzma
         import tarfile
+        import zipfile
         import zlib
 
+        damage = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
         try:
             for magic, module in _COMPRESSORS.items():
                 if data.startswith(magic):
@@ -78,7 +86,11 @@ class Reader:
                 self._bytes_left += len(data)
                 self._untar(data, snapshot)
                 return
-        except (OSError, EOFError, ValueError, RecursionError, tarfile.TarError, zlib.error, lzma.LZMAError):
+            if data.startswith(_ZIP):
+                self._bytes_left += len(data)
+                self._unzip(data, snapshot)
+                return
+        except (OSError, EOFError, ValueError, OverflowError, RuntimeError, *damage):
             raise ReportError(f"{snapshot.name} is a damaged or incomplete archive") from None
         for magic, kind in _OTHER_ARCHIVES.items():
             if data.startswith(magic):
@@ -102,6 +114,26 @@ class Reader:
                     self._spend(len(content or b""))
                 if content is not None and (path := _inside(member.name)):
                     snapshot.files[path] = content
+
+    def _unzip(self, data: bytes, snapshot: Snapshot) -> None:
+        import zipfile
+
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            self._spend(0, files=len(archive.infolist()))
+            for member in archive.infolist():
+                path = _inside(member.filename.replace("\\", "/"))
+                is_link = stat.S_ISLNK(member.external_attr >> 16)
+                if not path or is_link or member.is_dir() or path.startswith("__MACOSX/"):
+                    continue
+                # zipfile unpacks the other methods without a bound on memory.
+                usual = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                if member.flag_bits & _ENCRYPTED or not usual:
+                    raise ReportError(
+                        f"{snapshot.name} is an encrypted or unusual zip archive. "
+                        "Unpack it and give the folder"
+                    )
+                with archive.open(member) as file:
+                    snapshot.files[path] = self._take(file)
 
     def _walk(self, root: str, snapshot: Snapshot) -> None:
         """Links and devices are left out."""

@@ -1,80 +1,116 @@
 """From the inputs of `fakekfd import` to the text of a profile."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
-from fakekfd.errors import ReportError
-from fakekfd.importers.findings import Findings
-from fakekfd.importers.formats import (
-    clinfo,
-    dmesg,
-    hipinfo,
-    lspci,
-    pasted,
-    properties,
-    rocminfo,
-    sysfs,
-    system,
-)
-from fakekfd.importers.inference.assembling import assembled
+from fakekfd.errors import ReportError, printable
+from fakekfd.importers import readers, sieve, threads
+from fakekfd.importers.account import account
+from fakekfd.importers.findings import Findings, Firmness
+from fakekfd.importers.formats import sysfs
+from fakekfd.importers.inference.assembling import assembled, entries_of
 from fakekfd.importers.inputs import Reader, Snapshot
+from fakekfd.importers.machines import Separator, Testimony
 from fakekfd.profile.schema import MAX_OVERRIDES, MAX_PROFILE_BYTES
 from fakekfd.profile.values import shown
 
-_TEXT_READERS = (rocminfo, clinfo, hipinfo, properties, dmesg, lspci, system)
+_MOST_LISTED = 20
 
 
 class Imported(NamedTuple):
     toml: str
-    notes: list[str]  # conflicts and unused input; for a capture, what could not be read
+    notes: list[str]  # conflicts, other machines and unused input; for a capture, what could not be read
+    account: Sequence[str] = ()  # what was used, what was assumed, and what became of the symptom
 
 
-def imported(paths: Sequence[str]) -> Imported:
-    reader, findings = Reader(), Findings()
-    for snapshot in [reader.read(path) for path in paths]:
-        _read_snapshot(snapshot, findings)
-    programs = dict.fromkeys(each.program for listing in findings.listings for each in listing.sightings)
-    toml, notes = written(findings, f"Imported from {', '.join(programs) or 'sysfs'}")
-    return Imported(
-        toml, [*notes, *(f"not used, as nothing in it is recognised: {name}" for name in findings.unused)]
-    )
+def imported(paths: Sequence[str], machine: int = 1) -> Imported:
+    reader = Reader()
+    return of_snapshots([reader.read(path) for path in paths], machine)
 
 
-def _read_snapshot(snapshot: Snapshot, findings: Findings) -> None:
+def of_snapshots(snapshots: Sequence[Snapshot], machine: int = 1) -> Imported:
+    separator, trees = Separator(), Findings()
+    unused = [name for snapshot in snapshots for name in _read_snapshot(snapshot, separator, trees)]
+    reporter, *rest = separator.machines
+    others = [(each, cards) for each in rest if (cards := _cards(each))]
+    if isinstance(machine, bool) or machine not in range(1, len(others) + 2):
+        choice = f"machines 1 to {len(others) + 1}" if others else "only machine 1"
+        raise ReportError(f"there is no machine {machine!r}: the input shows {choice}")
+    listed = [(reporter, _cards(reporter) if machine > 1 else ""), *others]
+    offers = [
+        printable(f"--machine {number} gives {_whose(each, number)} machine: {cards}")
+        for number, (each, cards) in enumerate(listed, 1)
+        if number != machine and cards
+    ]
+    offers[_MOST_LISTED:] = [f"and {len(offers) - _MOST_LISTED} more machines"] * (len(offers) > _MOST_LISTED)
+    if machine == 1 and (trees.mentions or trees.last_node is not None):
+        readers.read("".join(reporter.texts), findings := trees)
+    else:
+        findings = listed[machine - 1][0].findings()
+    for note in [*trees.notes, *separator.notes]:
+        findings.note(note)
+    try:
+        result = written(findings)
+    except ReportError as error:
+        if offers:
+            raise ReportError(f"in the reporter's posts, {error}. But {'; '.join(offers)}") from None
+        raise
+    unrecognised = [f"not used, as nothing in it is recognised: {name}" for name in unused]
+    return result._replace(notes=[*result.notes, *unrecognised, *offers])
+
+
+def _whose(machine: Testimony, number: int) -> str:
+    return "another" if machine.is_reporters and number > 1 else f"{machine.author}'s"
+
+
+def _cards(machine: Testimony) -> str:
+    """Nothing, for one who only speaks of cards."""
+    findings = machine.findings()
+    if not (
+        machine.is_reporters or machine.cards or any(c.firmness is Firmness.FIELD for c in findings.claims)
+    ):
+        return ""
+    with suppress(ReportError):
+        entries = [entry for entry in entries_of(deepcopy(findings)).values() if entry and entry.hardware.gfx]
+        names = Counter(f"{entry.hardware.name} ({entry.hardware.gfx})" for entry in entries)
+        return ", ".join(f"{count} x {name}" if count > 1 else name for name, count in names.items())[:300]
+    return ""
+
+
+def _read_snapshot(snapshot: Snapshot, separator: Separator, trees: Findings) -> Iterator[str]:
+    """Yields the names of the files with nothing in them."""
     if "" in snapshot.files:
-        if not read_text(snapshot.files[""], findings):
+        if not _read_text(snapshot.files[""], separator):
             if b"\0" in snapshot.files[""]:
-                findings.note(f"{snapshot.name} is not UTF-8 text. Save it as UTF-8")
+                trees.note(f"{snapshot.name} is not UTF-8 text. Save it as UTF-8")
             else:
-                findings.unused.append(snapshot.name)
+                yield snapshot.name
         return
-    others = sysfs.read(snapshot, findings)
     unused = [
         shown(path)
-        for path, content in others.items()
-        if not (path.startswith(".") or read_text(content, findings))
+        for path, content in sysfs.read(snapshot, trees).items()
+        if not (path.startswith(".") or _read_text(content, separator))
     ]
     if unused:
-        findings.unused.append(f"{_some(unused)} in {snapshot.name}")
+        yield f"{_some(unused)} in {snapshot.name}"
     if snapshot.errors:
-        findings.note(f"{snapshot.name}: could not read {_some([*map(shown, snapshot.errors)])}")
+        trees.note(f"{snapshot.name}: could not read {_some([*map(shown, snapshot.errors)])}")
 
 
-def read_text(content: bytes, findings: Findings) -> bool:
-    """True if any of it was of use."""
-    before = findings.mentions
-    text = pasted.clean(content.decode(errors="replace"))
-    for reader in _TEXT_READERS:
-        reader.read(text, findings)
-    return findings.mentions != before
+def _read_text(content: bytes, separator: Separator) -> bool:
+    return separator.add(threads.posts(sieve.without_unrelated_logs(content).decode(errors="replace")))
 
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-def written(findings: Findings, description: str, heading: Sequence[str] = ()) -> Imported:
-    sketch = assembled(findings, description)
+def written(findings: Findings, description: str = "", heading: Sequence[str] = ()) -> Imported:
+    assembly = assembled(findings, description)
+    sketch = assembly.sketch
     sketch.comments[()] = "\n".join(
         [*heading, "What is not set here comes from the catalogue and the format's defaults."]
     )
@@ -83,4 +119,4 @@ def written(findings: Findings, description: str, heading: Sequence[str] = ()) -
         raise ReportError(
             "the tree is too unlike any that Linux makes: its differences do not fit in a profile"
         )
-    return Imported(toml, list(findings.notes))
+    return Imported(toml, list(findings.notes), account(assembly))

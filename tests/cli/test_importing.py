@@ -8,6 +8,13 @@ import fakekfd
 from fakekfd.cli.main import main
 from tests.importers.samples import CLINFO, DMESG, ROCMINFO
 
+EARLIER = 'format = 1\nkernel = "5.4"\n'
+ACCOUNT = [
+    "fakekfd: used: rocminfo",
+    "fakekfd: assumed: kernel 6.12",
+    "fakekfd: not reproduced: any symptom, as none was recognised. This is the hardware, working",
+]
+
 
 @pytest.fixture
 def report(tmp_path, monkeypatch):
@@ -21,12 +28,12 @@ def test_the_profile_goes_to_standard_output(report, capsys):
     printed = capsys.readouterr()
     assert fakekfd.loads(printed.out) == fakekfd.from_reports(report)
     assert 'kernel = "6.12"  # assumed\n' in printed.out
-    assert printed.err == ""
+    assert printed.err.splitlines() == ACCOUNT
 
 
 def test_from_a_report_to_a_running_program(report, capfd):
     assert main(["import", "report.txt", "-o", "bug.toml"]) == 0
-    assert capfd.readouterr() == ("", "")
+    assert capfd.readouterr().out == ""
     device = fakekfd.load("bug.toml").run(
         ["cat", "/sys/bus/pci/devices/0000:08:00.0/device"], capture_output=True
     )
@@ -44,7 +51,7 @@ def test_conflicts_and_unused_input_go_to_standard_error(report, capsys):
     report.with_name("clinfo.txt").write_text(CLINFO.replace("  20\n", "  18\n"))
     report.with_name("prose.txt").write_text("Any news?")
     assert main(["import", "report.txt", "clinfo.txt", "prose.txt"]) == 0
-    conflict, unused = capsys.readouterr().err.splitlines()
+    conflict, unused, *_ = capsys.readouterr().err.splitlines()
     assert "compute_units 40 in rocminfo and 36 in clinfo" in conflict
     assert unused == "fakekfd: not used, as nothing in it is recognised: 'prose.txt'"
 
@@ -61,11 +68,11 @@ def test_conflicts_and_unused_input_go_to_standard_error(report, capsys):
 def test_a_refusal_is_one_line_and_leaves_the_output_alone(report, capsys, content, message):
     if content:
         report.with_name("bad").write_bytes(content)
-    report.with_name("bug.toml").write_text("earlier")
+    report.with_name("bug.toml").write_text(EARLIER)
     assert main(["import", "bad", "-o", "bug.toml"]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
-    assert report.with_name("bug.toml").read_text() == "earlier"
+    assert report.with_name("bug.toml").read_text() == EARLIER
 
 
 @pytest.mark.parametrize("output", ["report.txt", "./report.txt", "symlink.toml", "hard-link.toml"])
@@ -80,14 +87,33 @@ def test_an_input_is_never_overwritten(report, capsys, output):
 def test_a_report_that_a_glob_put_after_the_option_is_not_overwritten(report, capsys):
     report.with_name("dmesg.txt").write_text(DMESG)
     assert main(["import", "-o", "dmesg.txt", "report.txt"]) == 2
-    assert "exists and is not a .toml file" in capsys.readouterr().err
+    assert "exists and is not a profile" in capsys.readouterr().err
     assert report.with_name("dmesg.txt").read_text() == DMESG
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['[project]\nname = "mine"\n', "format = 1\n", 'format = 1\nkernel = "6.1"\n[tool]\n', "\xff ["],
+)
+def test_a_toml_file_that_is_no_profile_is_not_overwritten(report, capsys, content):
+    (other := report.with_name("pyproject.toml")).write_text(content, "latin-1")
+    assert main(["import", "report.txt", "-o", "pyproject.toml"]) == 2
+    assert "'pyproject.toml' exists and is not a profile" in capsys.readouterr().err
+    assert other.read_text("latin-1") == content
+
+
+def test_another_machine_of_a_thread(report, capsys):
+    report.write_text(f"{ROCMINFO}\nother commented on Mar 4, 2025\n41:00.0 0300: 1002:7300\n")
+    assert main(["import", "report.txt"]) == 0
+    assert "fakekfd: --machine 2 gives other's machine: " in capsys.readouterr().err
+    assert main(["import", "report.txt", "--machine", "2"]) == 0
+    assert [gpu.device_id for gpu in fakekfd.loads(capsys.readouterr().out).gpus] == [0x7300]
 
 
 def test_a_failed_write_leaves_the_old_profile_and_nothing_else(report, capsys):
     import resource
 
-    report.with_name("bug.toml").write_text("earlier")
+    report.with_name("bug.toml").write_text(EARLIER)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     fakekfd.from_reports(report)  # so that no import has to write bytecode under the limit
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
@@ -96,13 +122,13 @@ def test_a_failed_write_leaves_the_old_profile_and_nothing_else(report, capsys):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (status, capsys.readouterr().err) == (2, "fakekfd: cannot write 'bug.toml': File too large\n")
-    assert report.with_name("bug.toml").read_text() == "earlier"
+    assert report.with_name("bug.toml").read_text() == EARLIER
     assert sorted(os.listdir()) == ["bug.toml", "report.txt"]
 
 
 def test_replacing_a_profile_keeps_its_mode_and_links(report):
     old = report.with_name("old.toml")
-    old.write_text("earlier")
+    old.write_text(EARLIER)
     old.chmod(0o640)
     os.symlink("old.toml", "bug.toml")
     assert main(["import", "report.txt", "-o", "bug.toml"]) == 0

@@ -1,16 +1,19 @@
 """Short reports of made-up machines, in each program's layout."""
 
 import fakekfd
-from fakekfd.importers.findings import Findings
-from fakekfd.importers.reports import read_text, written
+from fakekfd.importers.inputs import Snapshot
+from fakekfd.importers.reports import of_snapshots
 
 
-def imported(*texts):
-    """The machine, its TOML and the notes, for texts given as separate inputs."""
-    findings = Findings()
-    for text in texts:
-        read_text(text if isinstance(text, bytes) else text.encode(errors="replace"), findings)
-    toml, notes = written(findings, "Imported")
+def result_of(*texts, machine=1):
+    """For texts given as separate inputs."""
+    contents = (text if isinstance(text, bytes) else text.encode(errors="replace") for text in texts)
+    return of_snapshots([Snapshot("'report'", {"": content}) for content in contents], machine)
+
+
+def imported(*texts, machine=1):
+    """The machine, its TOML and the notes."""
+    toml, notes, _ = result_of(*texts, machine=machine)
     return fakekfd.loads(toml), toml, notes
 
 
@@ -167,4 +170,92 @@ REPORTS = {
     "dmesg": DMESG,
     "lspci": LSPCI,
     "properties": PROPERTIES,
+}
+
+ROCM_SMI_TABLE = """\
+============================ ROCm System Management Interface ============================
+====================================== Concise Info ======================================
+Device  Node  IDs              Temp    Power  Partitions          SCLK  MCLK   Fan  Perf  PwrCap  VRAM%  GPU%
+              (DID,     GUID)  (Edge)  (Avg)  (Mem, Compute, ID)
+==========================================================================================
+0       1     0x73df,   45052  46.0°C  7.0W   N/A, N/A, 0         0Mhz  96Mhz  0%   auto  186.0W  0%     0%
+==========================================================================================
+================================== End of ROCm SMI Log ===================================
+"""
+
+AMD_SMI_TABLE = """\
+| AMD-SMI 26.0.2+00000000      amdgpu version: Linuxver ROCm version: 7.0.2    |
+| BDF                        GPU-Name | Mem-Uti   Temp   UEC       Power-Usage |
+| GPU  HIP-ID  OAM-ID  Partition-Mode | GFX-Uti    Fan               Mem-Usage |
+|=====================================+========================================|
+| 0000:08:00.0  AMD Radeon RX 6700 XT | 0 %      40 °C   0            20/186 W |
+|   0       0     N/A             N/A | 0 %      0.0 %            500/12272 MB |
+"""
+
+AMD_SMI_STATIC = """\
+GPU: 0
+    ASIC:
+        MARKET_NAME: AMD Radeon RX 6700 XT
+        VENDOR_ID: 0x1002
+        DEVICE_ID: 0x73df
+        REV_ID: 0xc1
+        NUM_COMPUTE_UNITS: 40
+    BUS:
+        BDF: 0000:08:00.0
+    VRAM:
+        TYPE: GDDR6
+        VENDOR: SAMSUNG
+        SIZE: 12272 MB
+    CACHE_INFO:
+"""
+
+AMD_SMI_JSON = """\
+{"gpu_data": [{"gpu": 0, "asic": {"market_name": "AMD Radeon RX 6700 XT", "device_id": "0x73df"},
+  "bus": {"bdf": "0000:08:00.0"}, "vram": {"type": "GDDR6", "size": {"value": 12272, "unit": "MB"}}}]}
+"""
+
+LSHW = """\
+  *-display
+       description: VGA compatible controller
+       product: Navi 22 [Radeon RX 6700/6700 XT/6750 XT / 6800M/6850M XT]
+       vendor: Advanced Micro Devices, Inc. [AMD/ATI]
+       physical id: 0
+       bus info: pci@0000:08:00.0
+       version: c1
+       configuration: depth=32 driver=amdgpu latency=0
+"""
+
+INXI = """\
+Graphics:
+  Device-1: AMD Navi 22 [Radeon RX 6700/6700 XT/6750 XT / 6800M/6850M XT] vendor: Sapphire
+    driver: amdgpu v: kernel bus-ID: 08:00.0 chip-ID: 1002:73df
+  Device-2: Logitech Webcam C270 driver: snd-usb-audio,uvcvideo type: USB bus-ID: 1-2:3
+  Display: x11 server: X.Org v: 21.1.8
+Audio:
+  Device-1: AMD Navi 21/23 HDMI/DP Audio driver: snd_hda_intel
+"""
+
+# The same card, from the programs that tell less.
+OTHER_REPORTS = {
+    "rocm-smi table": ROCM_SMI_TABLE,
+    "rocm-smi lines": "GPU[0]\t\t: Device ID: \t\t0x73df\n=====\nGPU[0]\t\t: PCI Bus: 0000:08:00.0\n",
+    "rocm-smi json": '{"card0": {"Device ID": "0x73df", "PCI Bus": "0000:08:00.0"}}\n',
+    "amd-smi table": AMD_SMI_TABLE,
+    "amd-smi static": AMD_SMI_STATIC,
+    "amd-smi json": AMD_SMI_JSON,
+    "lshw": LSHW,
+    "inxi": INXI,
+    "llama.cpp": "ggml_cuda_init: found 1 ROCm devices:\n"
+    "  Device 0: AMD Radeon RX 6700 XT, gfx1031 (0x1031), VMM: no, Wave Size: 32\n",
+    "ollama": 'time=2025-01-01T10:00:00.000Z level=INFO source=types.go:130 msg="inference compute" id=0 '
+    'library=rocm variant="" compute=gfx1031 driver=6.8 name=1002:73df '
+    'total="12.0 GiB" available="11.9 GiB"\n',
+    "ComfyUI": "Total VRAM 12272 MB, total RAM 31990 MB\nAMD arch: gfx1031\n"
+    "Device: cuda:0 AMD Radeon RX 6700 XT : native\n",
+    "TensorFlow": "Created device /job:localhost/replica:0/task:0/device:GPU:0 with 11750 MB memory:  -> "
+    "device: 0, name: AMD Radeon RX 6700 XT, pci bus id: 0000:08:00.0\n",
+    "collect_env": "GPU models and configuration: AMD Radeon RX 6700 XT (gfx1031)\n"
+    "Nvidia driver version: Could not collect\n",
+    "PyTorch": "_CudaDeviceProperties(name='AMD Radeon Graphics', major=10, minor=3, gcnArchName='gfx1031', "
+    "total_memory=12272MB, multi_processor_count=20)\n",
 }

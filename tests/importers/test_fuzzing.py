@@ -17,7 +17,7 @@ from fakekfd.importers.inference.evidence import content_of
 from fakekfd.importers.inputs import Reader, Snapshot
 from fakekfd.importers.reports import written
 from fakekfd.tree.root import build_tree
-from tests.importers.samples import REPORTS, imported
+from tests.importers.samples import OTHER_REPORTS, REPORTS, imported
 from tests.importers.test_trees import archive
 from tests.strategies.searching import LONG_RUN
 
@@ -106,6 +106,12 @@ def test_made_up_reports(parts):
     check(lambda: imported(*(edited(REPORTS[name], changes) for name, changes in parts)))
 
 
+@settings(fuzzing, derandomize=True)
+@given(st.lists(st.tuples(st.sampled_from(sorted(OTHER_REPORTS)), edits), min_size=1, max_size=4))
+def test_made_up_reports_of_monitors_and_applications(parts):
+    check(lambda: imported(*(edited(OTHER_REPORTS[name], changes) for name, changes in parts)))
+
+
 @fuzzing
 @given(parts=st.lists(st.tuples(st.integers(0, 1000), edits), min_size=1, max_size=3))
 def test_public_reports_changed_and_mixed(corpus, parts):
@@ -155,7 +161,7 @@ def test_a_damaged_tree_is_still_reproduced(tree_of, name, changes):
 
     def importing():
         sysfs.read(Snapshot("tree", files), findings)
-        toml, notes = written(findings, "Imported")
+        toml, notes, _ = written(findings, "Imported")
         return fakekfd.loads(toml), toml, notes
 
     if machine := check(importing):

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import tarfile
+import zipfile
 
 import pytest
 
@@ -52,7 +53,7 @@ def topology(tmp_path_factory):
     [("mi308x-cpx", 8_000), ("mi300x-cpx", 2_000), ("mi210-xgmi-pcie", 2_000), ("vega10-2018", 16_000)],
 )
 def test_a_topology_renders_byte_for_byte_from_a_short_profile(corpus, captured, tmp_path, name, most_bytes):
-    toml, notes = imported([str(corpus / "trees" / f"{name}.tar.gz")])
+    toml, notes, _ = imported([str(corpus / "trees" / f"{name}.tar.gz")])
     fakekfd.loads(toml).render(tmp_path)
     assert differing(files_in(captured(f"trees/{name}") / "topology"), tmp_path / TOPOLOGY) == []
     assert len(toml.encode()) < most_bytes
@@ -161,10 +162,30 @@ def test_an_archive_cut_short(tmp_path, topology, mode):
         fakekfd.from_reports(path)
 
 
-def test_a_zip_file_is_named_as_such(tmp_path):
-    import zipfile
+def zipped(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as file:
+        for name, content in members.items():
+            file.writestr(name, content)
+    return path
 
-    with zipfile.ZipFile(tmp_path / "logs.zip", "w") as file:
-        file.writestr("dmesg.txt", "kfd kfd: added device 1002:67df\n")
-    with pytest.raises(fakekfd.ReportError, match=r"is a zip archive. Unpack it"):
-        fakekfd.from_reports(tmp_path / "logs.zip")
+
+def test_a_zip_file_is_read_like_a_folder(tmp_path):
+    added = "kfd kfd: added device 1002:{}\n".format
+    members = {"logs\\dmesg.txt": added("67df"), "../up.txt": added("7300"), "__MACOSX/x": added("687f")}
+    machine = fakekfd.from_reports(zipped(tmp_path / "logs.zip", members))
+    assert [gpu.device_id for gpu in machine.gpus] == [0x67DF]
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "cut", "message"),
+    [
+        (65 << 20, zipfile.ZIP_DEFLATED, None, "over the limit of 64 MB"),
+        (100, zipfile.ZIP_BZIP2, None, "unusual zip archive. Unpack it"),
+        (100, zipfile.ZIP_STORED, 60, "damaged or incomplete archive"),
+    ],
+)
+def test_zip_files_that_are_refused(tmp_path, size, method, cut, message):
+    path = zipped(tmp_path / "logs.zip", {"dmesg.txt": bytes(size)}, method)
+    path.write_bytes(path.read_bytes()[:cut])
+    with pytest.raises(fakekfd.ReportError, match=message):
+        fakekfd.from_reports(path)

@@ -11,7 +11,8 @@ from fakekfd.profile.values import PciAddress
 _SCANNER = Scanner(
     {
         "count": f"Number of devices:? ?{NUMBER}",
-        "platform": "(?:Number of platforms|clCreateContext)",  # the closing summary names the devices again
+        "platform": "Number of platforms",
+        "summary": "clCreateContext",  # the closing summary names the devices again
         "device": "Device Name " + words_until("Device Vendor", "clCreate", "Device Name", "ICD loader"),
         "listed": "Device #[0-9]{1,4}: " + words_until("[+-]-- Device #", "Platform #"),
         "amd_type": "Device Type: ?CL_DEVICE_TYPE_([A-Z]{3})",
@@ -34,16 +35,20 @@ _SCANNER = Scanner(
         "driver": r"Driver [Vv]ersion:? ?([0-9]{1,4}\.[0-9]{1,3})(?:\.[0-9]{1,3})?( \([^)\n]{0,30}\))?",
     }
 )
-_OPENERS = {"count", "platform", "device", "listed", "amd_type"}
+_HIGHEST_DEVICE_ID = 0x9FFF  # some stacks print whatever was in memory
+_OPENERS = {"count", "platform", "summary", "device", "listed", "amd_type"}
 
 
 def read(text: str, findings: Findings) -> None:
-    listing, announced = Listing(), None
+    listing, announced, in_summary = Listing(), None, False
     for record in records(_SCANNER.fields(text), lambda key, record: key in _OPENERS or key in record):
-        if record.keys() & {"count", "platform"} or record.apart:
+        if record.keys() & {"count", "platform", "summary"} or record.apart:
+            in_summary = "summary" in record and (in_summary or bool(listing.sightings))
             findings.add(listing)
             listing, announced = Listing(), record.number("count")
         name = record.text("device") or record.text("amd_name") or record.text("listed")
+        if in_summary:
+            continue
         if "CPU" in (record.text("type"), record.text("amd_type")):
             listing.cpu = _cpu(record, name)
         elif sighting := _sighting(record, name):
@@ -72,6 +77,8 @@ def _sighting(record: Record, name: str) -> Sighting | None:
     stack = "mesa" if mesa else _stack(record)
     keys: dict[str, Any] = named(name.rpartition(" (")[0] if mesa else record.text("board"))
     keys |= record.numbers("device_id", base=16) | record.numbers("compute_units", "clock", "vram")
+    if keys.get("device_id", 0) > _HIGHEST_DEVICE_ID:
+        del keys["device_id"]
     if gfx:
         keys["gfx"] = gfx[1]
     sighting = Sighting("clinfo", keys, stack=stack, max_allocation=record.number("allocation"))

@@ -58,7 +58,7 @@ def read(text: str, findings: Findings) -> None:
             findings.note("an AtomicOpsCap line was not used: lspci's line with its address is missing")
 
 
-def _ids(description: str) -> dict[str, Any]:
+def ids_in(description: str) -> dict[str, Any]:
     if both := re.search(rf"(?:^|\[){HEX4}:{HEX4}", description):
         return {"vendor_id": int(both[1], 16), "device_id": int(both[2], 16)}
     vendor = next((number for word, number in _VENDORS.items() if re.search(word, description)), None)
@@ -76,7 +76,7 @@ def _port(record: Record) -> Port:
     port = Port(
         address(record.text("function")), range(secondary, subordinate + 1), record.text("role").lower()
     )
-    port.keys = _ids(record["function"][3]) | _link(record, "capable", "pcie_generation", "lanes")
+    port.keys = ids_in(record["function"][3]) | _link(record, "capable", "pcie_generation", "lanes")
     if "atomics" in record:
         routing, *completes = record["atomics"]
         port.atomics = completes == ["+", "+"] if port.role == "root" else routing == "+"
@@ -95,11 +95,11 @@ def _gpu(record: Record) -> Sighting | None:
         )
     if "branch" in record:
         bus, name = record["branch"]
-        return Sighting("lspci", _ids(f"ATI {name}"), PciAddress(0, int(bus, 16)), False, name)
+        return Sighting("lspci", ids_in(f"ATI {name}"), PciAddress(0, int(bus, 16)), False, name)
     if "function" not in record:
         return None
     place, label, code, description, revision = record["function"]
-    keys, code = _ids(description), code or _CLASSES.get(label, label.removeprefix("Class "))
+    keys, code = ids_in(description), code or _CLASSES.get(label, label.removeprefix("Class "))
     if (
         code not in _CLASSES.values()
         or "vendor_id" not in keys

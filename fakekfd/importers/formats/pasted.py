@@ -25,6 +25,28 @@ _PROMPT = re.compile(
     r"\n(?:[$#%\u276f\u279c] |\$(?=[a-z/])"
     r"|(?:\([\w.-]{1,30}\) )?\[?[\w.-]{1,32}@[\w.-]{1,64}[: ][^\n$#]{0,120}[$#])"
 )
+_WORDS = re.compile(
+    r"\b(?:I|my|My|me|we|We|you|your|it|It|this|This|the|The|that|is|are|was|have|has|but|and|with|too|when|after"
+    r"|here|Here|does|any|a|an|of|to|on|in|for|from|using|same|Same)\b(?![-/:=(])"
+)
+_NOT_A_SENTENCE = re.compile(
+    r"[\[$#|<{]|[0-9]{2}[-:/0-9]|[A-Z]\w{2} [0-9]"
+    r"|(?:WARNING|ERROR|Warning|[Ee]rror|Call returned|amdgpu|kfd)\b"
+)
+_ADVICE = re.compile(
+    r"(?i)\byour?\b[^.\n]{0,100}\b(?:like|such as|e\.g|for example|should|would|might)\b"
+    r"|\b(?:if|do|should|whether) you (?:see|get|have|find)\b|\b(?:look|check|grep|search) for\b"
+)
+
+
+def is_prose(line: str) -> bool:
+    """Whether a person wrote this line of cleaned text."""
+    return len(line) > 15 and not _NOT_A_SENTENCE.match(line) and len(_WORDS.findall(line, 0, 200)) >= 3
+
+
+def is_advice(text: str) -> bool:
+    """Whether it is one sentence, which tells another person what to look for."""
+    return "\n" not in text.strip() and _ADVICE.search(text, 0, 2000) is not None
 
 
 def clean(text: str) -> str:

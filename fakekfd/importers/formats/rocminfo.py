@@ -1,6 +1,7 @@
 """rocminfo, from ROCm 1.9 to 7: whole, cut short, or passed through grep."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from fakekfd.importers.findings import Fate, Findings, Listing, Sighting
@@ -8,6 +9,7 @@ from fakekfd.importers.formats.scanning import (
     GFX,
     LOWEST_DEVICE_ID,
     NUMBER,
+    Field,
     Record,
     Scanner,
     location,
@@ -22,6 +24,7 @@ _SCANNER = Scanner(
         "start": "HSA (?:System Attributes|Agents)",
         "extension": r"Runtime Ext Version: (1\.[0-9]{1,2})",
         "no_extension": r"Runtime Version: 1\.[0-9]{1,2}\sSystem Timestamp",
+        "again": "(?:rocminfo|HSA_OVERRIDE_GFX_VERSION)",
         "done": r"\* Done \*",
         "fourth_pool": "Pool 4",
         "agent": rf"Agent {NUMBER}(?= ?[\n(*-]| Name:)",
@@ -57,7 +60,7 @@ _ROCM_BY_NEWEST_LABEL = {"Coherent Host Access:": "6.0", "DMAbuf Support:": "5.7
 
 def read(text: str, findings: Findings) -> None:
     run: list[Record] = []
-    for record in records(_SCANNER.fields(text), _opens):
+    for record in records(_fields(text), _opens):
         if "start" in record or (run and _starts_again(run[-1], record)):
             findings.add(_listing(run))
             run = []
@@ -73,6 +76,15 @@ def read(text: str, findings: Findings) -> None:
     findings.add(_listing(run))
 
 
+def _fields(text: str) -> Iterator[Field]:
+    """A command between two outputs parts them, even without a prompt."""
+    again = False
+    for field in _SCANNER.fields(text):
+        if field.key != "again":
+            yield field._replace(apart=True) if again else field
+        again = field.key == "again"
+
+
 def _opens(key: str, record: Record) -> bool:
     if key == "name":
         return bool(record.keys() - {"start", "extension", "no_extension", "agent"})
@@ -84,6 +96,8 @@ def _starts_again(previous: Record, record: Record) -> bool:
         if key in previous and key in record:
             same_node_of_apu = key == "node" and _kind(previous) != _kind(record)
             return int(record.text(key)) <= int(previous.text(key)) and not same_node_of_apu
+    if "agent" in record and not previous.keys() & {"node", "location"}:
+        return True  # a summary came before the full output
     return record.apart or (_kind(record), _kind(previous)) == ("CPU", "GPU")
 
 

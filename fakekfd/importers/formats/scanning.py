@@ -40,7 +40,7 @@ class Scanner:
             own = re.compile(pattern).groups
             self._keys[groups + own + 1] = (key, range(groups + 1, groups + own + 1))
             groups += own + 1
-        self._pattern = re.compile("|".join(f"{pattern}()" for pattern in patterns.values()), re.ASCII)
+        self._pattern = re.compile("|".join(f"(?:{pattern})()" for pattern in patterns.values()), re.ASCII)
 
     def fields(self, text: str) -> Iterator[Field]:
         end = 0

@@ -19,7 +19,7 @@ PARAMETERS = [
 
 _MAX_PATH = 300
 _SYSTEM_FILE = re.compile(r"(?:^|/)((?:sys|proc|dev)/.*)")
-_SWITCH_VALUES = {"0": 0, "1": 1, "-1": -1, "Y": 1, "N": 0}
+SWITCH_VALUES = {"0": 0, "1": 1, "-1": -1, "Y": 1, "N": 0}
 
 
 def read(snapshot: Snapshot, findings: Findings) -> dict[str, bytes]:
@@ -107,5 +107,5 @@ def _read_system(files: dict[str, str], findings: Findings) -> None:
     if model := re.search(r"model name\s{0,4}: (.{1,100})", files.get("proc/cpuinfo", "")):
         findings.hints["cpu", "model"] = model[1]
     for module, name in PARAMETERS:
-        if (value := _SWITCH_VALUES.get(files.get(f"sys/module/{module}/parameters/{name}", ""))) is not None:
+        if (value := SWITCH_VALUES.get(files.get(f"sys/module/{module}/parameters/{name}", ""))) is not None:
             findings.settle((module, name), value)

@@ -1,9 +1,12 @@
 """From findings to the text of a profile."""
 
+from typing import NamedTuple
+
 from fakekfd.errors import ReportError
 from fakekfd.importers.findings import Findings
 from fakekfd.importers.inference import remainder
-from fakekfd.importers.inference.cards import entry_of
+from fakekfd.importers.inference.cards import Entry, entry_of
+from fakekfd.importers.inference.claims import with_claims
 from fakekfd.importers.inference.evidence import Evidence
 from fakekfd.importers.inference.fitting import fitted
 from fakekfd.importers.inference.merging import Card, merged
@@ -11,17 +14,27 @@ from fakekfd.importers.inference.ordering import in_probe_order
 from fakekfd.importers.inference.outline import outline
 from fakekfd.importers.inference.runtime import add_runtime
 from fakekfd.importers.inference.sketch import Sketch
+from fakekfd.importers.inference.symptoms import Symptom, add_symptoms
 
 _LOOKED_FOR = (
-    "rocminfo's agents, clinfo's or hipInfo's devices, amdgpu and kfd lines of dmesg, lspci's lines, "
-    "a GPU node's KFD properties, and a sysfs tree"
+    "rocminfo, clinfo, hipInfo, dmesg, lspci, rocm-smi, amd-smi, an application's log, KFD properties, "
+    "a sysfs tree, and a card's name"
 )
 _LARGEST_HIVE = 64
 
 
-def assembled(findings: Findings, description: str) -> Sketch:
-    cards = merged(findings)
-    entries = {card: entry_of(card, findings) for card in cards}
+class Assembly(NamedTuple):
+    sketch: Sketch
+    sources: list[str]
+    symptoms: list[Symptom]
+
+
+def entries_of(findings: Findings) -> dict[Card, Entry | None]:
+    return {card: entry_of(card, findings) for card in with_claims(merged(findings), findings)}
+
+
+def assembled(findings: Findings, description: str = "") -> Assembly:
+    entries = entries_of(findings)
     nameless = [card for card, entry in entries.items() if entry is None]
     if not findings.whole_host and not any(entry and entry.hardware.gfx for entry in entries.values()):
         _refuse(nameless, findings)
@@ -30,16 +43,22 @@ def assembled(findings: Findings, description: str) -> Sketch:
     ordered, listed = in_probe_order([entry for entry in entries.values() if entry])
     evidence = Evidence(ordered, findings)
     sketch = outline(ordered, findings, listed)
-    sketch.put(("description",), description)
+    sources = list(dict.fromkeys(each.program for card in entries for each in card.sightings)) or ["sysfs"]
+    sketch.put(("description",), description or f"Imported from {', '.join(sources)}")
+    if findings.without_kfd:
+        findings.note(
+            f"the report is from {findings.without_kfd}, which has no KFD; this is its GPU under Linux"
+        )
     _add_numbering(sketch, evidence)
     sketch = _with_hive_peers(fitted(sketch, evidence), evidence)
     _add_access(sketch, evidence)
+    symptoms = add_symptoms(sketch, evidence)
     state = sketch.boot()
     add_runtime(sketch, state, evidence)
     for number, override in enumerate(remainder.overrides(state, evidence)):
         for key, value in override.items():
             sketch.put(("override", number, key), value)
-    return sketch
+    return Assembly(sketch, sources, symptoms)
 
 
 def _refuse(nameless: list[Card], findings: Findings) -> None:
@@ -48,10 +67,14 @@ def _refuse(nameless: list[Card], findings: Findings) -> None:
         raise ReportError(
             f"the input shows {len(nameless)} GPU{'s' * (len(nameless) > 1)}{places and f' (at {places})'}, "
             "but no device id, chip or gfx name. Add the output of `lspci -nn` or rocminfo"
+            + "".join(f"; {note}" for note in list(findings.notes)[:3])
         )
     if findings.last_node is None:
         only_cpu = any(listing.all_of_kfd for listing in findings.listings)
         advice = ["rocminfo lists only a CPU, so add the output of `lspci -nn` and `dmesg`"] * only_cpu
+        advice += [f"the report is from {findings.without_kfd}, which has no KFD"] * bool(
+            findings.without_kfd
+        )
         raise ReportError(
             "; ".join([f"found no AMD GPU. Looked for {_LOOKED_FOR}", *advice, *list(findings.notes)[:3]])
         )

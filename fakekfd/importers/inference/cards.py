@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fakekfd.importers import products
 from fakekfd.importers.findings import Fate, Findings
 from fakekfd.importers.inference import figures
 from fakekfd.importers.inference.identifying import (
@@ -12,6 +13,7 @@ from fakekfd.importers.inference.identifying import (
     name_likeness,
     nearest_chips,
     product_words,
+    products_of,
 )
 from fakekfd.importers.inference.merging import Card
 from fakekfd.importers.inference.sketch import size
@@ -51,20 +53,30 @@ def entry_of(card: Card, findings: Findings) -> Entry | None:
         not (card.chips or gfx or card.fate is Fate.ADDED) and card.ids["device_id"] >> 12 in _BEFORE_GCN
     )
     candidates = models_on(card.chips or nearest_chips("gfx600" if before_gcn else gfx))
-    scores = {model.name: _likeness(card, model) for model in candidates}
+    possible = _possible_products(card)
+    scores = {model.name: _likeness(card, model, possible) for model in candidates}
     model = max(candidates, key=lambda model: scores[model.name])
     stated = _stated(card, model.hardware, findings)
     if before_gcn:
         stated.setdefault("driver", "radeon")
+    nominal = possible[0].card_keys() if possible and not any(each.model for each in possible) else {}
+    nominal = {key: value for key, value in nominal.items() if key not in stated}
+    stated |= nominal
     entry = Entry(card, model.name, model.hardware, {"model": model.name})
     if stated.get("device_id", model.hardware.device_id) != model.hardware.device_id or not card.chips:
         entry = _inline(card, model, stated)
+    elif nominal and len(possible) == 1:
+        pass
     elif rivals := [
         name for name, score in scores.items() if name != model.name and score[:-1] == scores[model.name][:-1]
     ]:
         entry.comments["model"] = f"assumed: {', '.join(rivals[:4])} would fit as well"
-    elif "device_id" not in stated:
+    elif "device_id" not in stated and len(possible) != 1:
         entry.comments["model"] = "assumed: the best fit, as no device id is given"
+    entry.comments |= dict.fromkeys(nominal.keys() - {"name"}, "assumed: usual for this product")
+    if others := [each.name for each in possible[bool(nominal) :] if each.model != model.name]:
+        key = "name" if "name" in nominal else "model"
+        entry.comments.setdefault(key, f"assumed: {', '.join(others[:4])} would fit as well")
     if card.pci:
         entry.keys["pci"] = spelled(card.pci)
     _apply(entry, stated)
@@ -75,7 +87,31 @@ def spelled(pci: PciAddress) -> str:
     return str(pci).removeprefix("0000:")
 
 
-def _likeness(card: Card, model: Model) -> tuple[int, ...]:
+def _possible_products(card: Card) -> list[products.Product]:
+    """Each name, id and figure narrows them down, unless it would leave none."""
+    device_id, revision = card.ids.get("device_id"), card.stated("revision")
+    by_ids = products.with_ids(device_id) if device_id else []
+    clues = [
+        frozenset(each for each in products_of(sighting) if each.chip in card.chips)
+        for sighting in card.sightings
+    ]
+    alike = by_ids or frozenset().union(*clues)
+    clues.insert(0, frozenset(each for each in alike if each.revision == revision is not None))
+    possible: frozenset[products.Product] = frozenset()
+    for clue in [frozenset(by_ids), *clues]:
+        possible = possible & clue or possible or clue
+    units = {
+        figures.plausible(each, catalogue.hardware(chip=product.chip)).get("compute_units")
+        for each in card.sightings
+        for product in list(possible)[:1]
+    } - {None}
+    return sorted(
+        (each for each in possible if not units or each.compute_units in units),
+        key=lambda each: (-each.compute_units, each.name),
+    )
+
+
+def _likeness(card: Card, model: Model, possible: list[products.Product]) -> tuple[int, ...]:
     hardware = model.hardware
     stated = {
         key: value
@@ -90,6 +126,7 @@ def _likeness(card: Card, model: Model) -> tuple[int, ...]:
     vram = stated.get("vram", hardware.vram)
     return (
         same("device_id"),
+        any(each.model == model.name for each in possible),
         4 * same("compute_units") + same("revision") + same("name") + 2 * bool(name_likeness(text, model)),
         name_likeness(text, model) or len(product_words(text) & product_words(hardware.name)),
         same("subsystem_device", "clock") + (abs(vram - hardware.vram) < hardware.vram // 10),

@@ -48,7 +48,7 @@ def plausible(sighting: Sighting, hardware: Hardware, known_chip: bool = True) -
 
 def heap(sighting: Sighting) -> int | None:
     """The size of its KFD node's memory bank, if it shows that."""
-    through_kfd = sighting.stack == "rocr" or sighting.program in ("sysfs", "properties")
+    through_kfd = sighting.stack in ("rocr", "application") or sighting.program in ("sysfs", "properties")
     return sighting.keys.get("vram") if through_kfd else None
 
 
@@ -74,6 +74,8 @@ def _vram(printed: int, sighting: Sighting, hardware: Hardware) -> int | None:
     whole = -(-printed // _GIB) * _GIB
     # hipInfo rounds to 0.01 GiB. PAL and Orca leave out up to an eighth, which they keep for themselves.
     lowest, highest = (-6 * _MIB, 7 * _MIB) if sighting.stack == "rocr" else (0, printed // 8)
+    if sighting.stack == "application":  # some round to 0.1 GiB
+        lowest, highest = -52 * _MIB, 52 * _MIB
     sizes = (hardware.vram, whole - 16 * _MIB if hardware.gfx_version >= (9,) else whole, whole)
     return next((each for each in sizes if lowest <= each - printed <= highest), printed)
 
@@ -83,7 +85,7 @@ def misreports(card: Card, hardware: Hardware, gfx: str, units: int, memory: int
     done = set()
     for sighting in card.sightings:
         who = {"tool": _TOOLS.get(sighting.program), "stack": sighting.stack}
-        if sighting.stack in (None, "mesa") or tuple(who.values()) in done:
+        if sighting.stack in (None, "mesa", "application") or tuple(who.values()) in done:
             continue
         done.add(tuple(who.values()))
         keys = sighting.keys

@@ -70,14 +70,16 @@ class _Fit:
             misfit = self.measure(candidate, thorough=False)
             if changes.get(_DKMS) and misfit is not _UNBOOTABLE:
                 known_in_tree = self.evidence.findings.whole_host
-                misfit = misfit._replace(
-                    details=1 << 30 if known_in_tree else misfit.details + _DKMS_RELUCTANCE
-                )
+                # Nobody reports on a card that the stated kernel could not have driven.
+                is_needed = best is not None and misfit.needless_refusals < best[0].needless_refusals
+                reluctance = 0 if is_needed and _KERNEL not in changes else _DKMS_RELUCTANCE
+                misfit = misfit._replace(details=1 << 30 if known_in_tree else misfit.details + reluctance)
             if best is None and not any(misfit) and _KERNEL in changes:
                 candidate.comments[_KERNEL] = "assumed"
             if best is None or misfit < best[0]:
                 best = misfit, candidate
-            if best[0] <= (0, _DKMS_RELUCTANCE * bool(changes.get(_DKMS)), 0):
+            needs_newer_driver = best[0].needless_refusals and _KERNEL not in changes
+            if best[0] <= (0, _DKMS_RELUCTANCE * bool(changes.get(_DKMS)), 0) and not needs_newer_driver:
                 break
         if best and best[0] is not _UNBOOTABLE:
             self.sketch, self._misfit = best[1], None

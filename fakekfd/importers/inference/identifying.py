@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from fakekfd.importers import products
 from fakekfd.importers.findings import Sighting
 from fakekfd.profile import catalogue
 from fakekfd.profile.hardware import AMD, Hardware
@@ -44,20 +45,6 @@ _CODE_NAMES = {
     "hawkpoint1": "phoenix",
     "strix": "strix-point",
     "aquavanjaram": "mi300",
-}
-# Retail names, for the cards of a chip that the catalogue has no model of.
-_RETAIL_NAMES = {
-    "polaris10": r"RX (4[78]|5[789])0X?\b",
-    "polaris11": r"RX 5[56]0X?\b",
-    "polaris12": r"RX (550|640)X?\b",
-    "vega10": r"RX Vega$",
-    "vegam": r"RX Vega M\b",
-    "vega20": r"Radeon (Pro )?VII\b",
-    "navi10": r"RX 5[67]00",
-    "navi14": r"RX 5[35]00",
-    "navi22": r"RX 67[05]0(?!S)",
-    "navi23": r"RX 6(6[05]0|[78]00S)",
-    "navi24": r"RX 6[345][05]0",
 }
 # Targets that only some steppings or releases use.
 _OTHER_TARGETS = {
@@ -100,6 +87,10 @@ def chips_of(sighting: Sighting) -> frozenset[str]:
     return _chips(keys.get("device_id"), keys.get("gfx", ""), sighting.code_name, keys.get("name", ""))
 
 
+def products_of(sighting: Sighting) -> frozenset[products.Product]:
+    return products.called(f"{sighting.code_name} {sighting.keys.get('name', '')}")
+
+
 @lru_cache(256)
 def _chips(device_id: int | None, gfx: str, code_name: str, name: str) -> frozenset[str]:
     if device_id and (chip := catalogue.chip_of(device_id)):
@@ -109,8 +100,8 @@ def _chips(device_id: int | None, gfx: str, code_name: str, name: str) -> frozen
         return frozenset()
     # HSA_OVERRIDE_GFX_VERSION changes the target that is printed, but not the name.
     text = f"{code_name} {name}"
-    by_name = {model.chip for model in models() if name_likeness(text, model)}
-    by_name = by_name or {chip for chip, pattern in _RETAIL_NAMES.items() if re.search(pattern, text)}
+    by_name: set[str | None] = {product.chip for product in products.called(text)}
+    by_name = by_name or {model.chip for model in models() if name_likeness(text, model)}
     chips: set[str | None] = set()
     for clue in (_by_code_name(text), by_name, by_target):
         chips = chips & clue or chips or clue

@@ -6,15 +6,40 @@ from typing import Any
 
 from fakekfd.errors import ReportError
 from fakekfd.importers.findings import Fate, Findings, Listing, Sighting
-from fakekfd.importers.inference.identifying import chips_of
+from fakekfd.importers.inference.identifying import chips_of, models_on, products_of
 from fakekfd.importers.inference.partitions import with_partitions_folded
 from fakekfd.profile.hardware import AMD
 from fakekfd.profile.schema import MAX_NODES
 from fakekfd.profile.values import PciAddress, fold, shown
 
 # Most trusted first: the kernel's own figures, then those that passed through a runtime.
-_PROGRAMS = ("sysfs", "properties", "PCI", "dmesg", "rocminfo", "lspci", "hipInfo", "clinfo")
-_STACKS = (None, "rocr", "pal", "orca", "mesa")
+_PROGRAMS = (
+    *(
+        "sysfs",
+        "properties",
+        "PCI",
+        "dmesg",
+        "rocminfo",
+        "lspci",
+        "cat",
+        "amd-smi",
+        "rocm-smi",
+        "lshw",
+        "inxi",
+    ),
+    *(
+        "hipInfo",
+        "clinfo",
+        "PyTorch",
+        "ollama",
+        "llama.cpp",
+        "TensorFlow",
+        "ComfyUI",
+        "collect_env",
+        "the text",
+    ),
+)
+_STACKS = (None, "rocr", "pal", "orca", "mesa", "application")
 
 
 @dataclass(eq=False)
@@ -25,9 +50,14 @@ class Card:
     pci: PciAddress | None = None
     domain_known: bool = False
     fate: Fate | None = None
+    fates: set[Fate | None] = field(default_factory=set)  # a thread may show it both broken and mended
     chips: frozenset[str] = frozenset()
     ids: dict[str, int] = field(default_factory=dict)
     place: tuple[int, int] | None = None  # in the first listing that has it in probe order
+
+    @property
+    def is_identified(self) -> bool:
+        return bool(self.chips or self.ids.get("device_id") or self.stated("gfx"))
 
     def stated(self, key: str) -> Any:
         return next((sighting.keys[key] for sighting in self.sightings if key in sighting.keys), None)
@@ -45,8 +75,14 @@ def merged(findings: Findings) -> list[Card]:
     listings = [with_partitions_folded(listing) for listing in own if listing.sightings]
     # Addresses come first, so that a sighting without one has every card to choose from.
     listings.sort(
-        key=lambda listing: (not any(s.pci for s in listing.sightings), _rank(listing.sightings[0]))
+        key=lambda listing: (
+            not any(each.pci for each in listing.sightings),
+            all(is_overridden(each, findings) or not chips_of(each) for each in listing.sightings)
+            and not any(each.pci for each in listing.sightings),
+            _rank(listing.sightings[0]),
+        )
     )
+    all_are_listed = any(listing.all_of_kfd and listing.sightings for listing in own)
     by_slot: dict[tuple[int, ...], list[Card]] = {}
     for number, listing in enumerate(listings):
         taken: set[Card] = set()
@@ -54,6 +90,14 @@ def merged(findings: Findings) -> list[Card]:
             card = _same_card(
                 sighting, by_slot.get(sighting.pci[1:], []) if sighting.pci else [], cards, taken
             )
+            may_be_disguised = is_overridden(sighting, findings) or (
+                all_are_listed and not listing.all_of_kfd and _shows_only_a_target(sighting)
+            )
+            if card is None and not sighting.pci and may_be_disguised:
+                card = next((each for each in cards if each not in taken and each.chips), None)
+                taken.update(filter(None, [card]))
+                if card or all_are_listed:
+                    continue
             if card is None:
                 card = Card()
                 cards.append(card)
@@ -66,16 +110,34 @@ def merged(findings: Findings) -> list[Card]:
                 _locate(card, sighting.pci, sighting.domain_known, by_slot.setdefault(sighting.pci[1:], []))
             if listing.in_probe_order and card.place is None:
                 card.place = (number, position)
-            _absorb(card, sighting, findings)
+            absorb(card, sighting, findings)
             taken.add(card)
             if len(cards) >= MAX_NODES:
                 raise ReportError(f"the input has more cards than the limit of {MAX_NODES} nodes allows")
     if findings.whole_host:  # its log may tell of cards that have since gone
         cards = [card for card in cards if any(each.program in ("sysfs", "PCI") for each in card.sightings)]
-    for card in cards if any(listing.all_of_kfd for listing in own) else ():
+    for card in cards:
+        if card.pci and (first := findings.first_fates.get(card.pci[1:])) and first in card.fates:
+            card.fate = first
+    may_be_hidden = "ROCR_VISIBLE_DEVICES" in findings.environment and any(card.fate for card in cards)
+    for card in cards if any(listing.all_of_kfd for listing in own) and not may_be_hidden else ():
         if card.fate is None and card.ids["vendor_id"] == AMD:
             card.fate = Fate.ADDED if findings.denied_nodes else Fate.ABSENT
     return cards
+
+
+def is_overridden(sighting: Sighting, findings: Findings) -> bool:
+    """All that says what it is, is the target that HSA_OVERRIDE_GFX_VERSION makes every GPU show."""
+    version = findings.environment.get("HSA_OVERRIDE_GFX_VERSION")
+    if not (version and _shows_only_a_target(sighting)):
+        return False
+    major, minor, stepping = map(int, version.split("."))
+    return sighting.keys.get("gfx") == f"gfx{major}{minor}{stepping:x}"
+
+
+def _shows_only_a_target(sighting: Sighting) -> bool:
+    named = "device_id" in sighting.keys or products_of(sighting)
+    return bool(sighting.stack and "gfx" in sighting.keys and not named)
 
 
 def _rank(sighting: Sighting) -> tuple[int, int]:
@@ -103,10 +165,12 @@ def _same_card(sighting: Sighting, in_slot: list[Card], cards: list[Card], taken
             return card
     best, best_score = None, -1
     for card in cards:
-        if card in taken or (sighting.pci and card.pci) or not _same_kind(card, sighting):
+        if card in taken or not _same_kind(card, sighting):
+            continue
+        if sighting.pci and card.pci and not _is_one_of_a_kind(card, sighting):
             continue
         serials = {card.ids.get("unique_id"), sighting.keys.get("unique_id")} - {None, 0}
-        if len(serials) > 1 or (card.fate and sighting.fate and card.fate is not sighting.fate):
+        if len(serials) > 1 or (card.fate and sighting.fate and sighting.fate not in card.fates):
             continue
         score = 4 * (card.ids.get("unique_id", -1) == sighting.keys.get("unique_id"))
         score += 2 * bool(card.chips & chips_of(sighting)) + (card.fate is sighting.fate)
@@ -115,12 +179,20 @@ def _same_card(sighting: Sighting, in_slot: list[Card], cards: list[Card], taken
     return best
 
 
+def _is_one_of_a_kind(card: Card, sighting: Sighting) -> bool:
+    """A processor has one GPU, whose address changes with the BIOS's settings."""
+    alike = models_on(card.chips & chips_of(sighting))
+    return bool(alike) and all(each.hardware.integrated and not each.hardware.partitionable for each in alike)
+
+
 def _same_kind(card: Card, sighting: Sighting) -> bool:
     if card.ids["vendor_id"] != sighting.keys.get("vendor_id", AMD):
         return False
     if "device_id" in card.ids and "device_id" in sighting.keys:
         return bool(card.ids["device_id"] == sighting.keys["device_id"])
     chips = chips_of(sighting)
+    if "gfx" in sighting.keys and len(sighting.keys) == 1 and card.stated("gfx") == sighting.keys["gfx"]:
+        return True  # a runtime may give a chip another's name
     return not (card.chips and chips) or bool(card.chips & chips) or bool(sighting.pci and card.pci)
 
 
@@ -128,14 +200,14 @@ def _locate(card: Card, pci: PciAddress, domain_known: bool, in_slot: list[Card]
     """Several programs leave out the domain, in which alone the cards of a virtual machine may differ."""
     if card.pci is None:
         in_slot.append(card)
-    elif card.domain_known or not domain_known:
+    elif card.domain_known or not domain_known or card.pci[1:] != pci[1:]:
         return
     taken = {other.pci.domain for other in in_slot if other.pci and other is not card}
     free = next(domain & 0xFFFF for domain in count(pci.domain) if domain & 0xFFFF not in taken)
     card.pci, card.domain_known = pci._replace(domain=free), domain_known
 
 
-def _absorb(card: Card, sighting: Sighting, findings: Findings) -> None:
+def absorb(card: Card, sighting: Sighting, findings: Findings) -> None:
     known: dict[str, int] = {
         key: sighting.keys[key] for key in ("device_id", "unique_id") if key in sighting.keys
     }
@@ -143,8 +215,11 @@ def _absorb(card: Card, sighting: Sighting, findings: Findings) -> None:
     chips = chips_of(sighting)
     card.chips = chips if "device_id" in known and chips else card.chips & chips or card.chips or chips
     if card.fate and sighting.fate and card.fate is not sighting.fate:
-        findings.note(f"{card} is both {card.fate.value} and {sighting.fate.value}; using the first")
+        first = findings.first_fates.get(card.pci[1:]) if card.pci else None
+        fates = sorted((card.fate, sighting.fate), key=lambda fate: fate is not first)
+        findings.note(f"{card} is both {fates[0].value} and {fates[1].value}; using the first")
     card.fate = card.fate or sighting.fate
+    card.fates.add(sighting.fate)
     # One sighting per program and stack is enough, however often the output is quoted.
     if not any(
         other.keys == sighting.keys and _rank(other) == _rank(sighting) for other in card.sightings[:20]

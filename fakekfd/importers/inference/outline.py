@@ -48,7 +48,10 @@ def outline(entries: list[Entry], findings: Findings, listed: bool) -> Sketch:
 
 
 def _add_settings(sketch: Sketch, entries: list[Entry], findings: Findings) -> None:
-    settings: dict[tuple[str, ...], Any] = findings.hints | findings.settings
+    settings: dict[tuple[str, ...], Any] = findings.offers | findings.hints | findings.settings
+    if "microsoft" in settings.get(("kernel",), "").lower() and not findings.whole_host:
+        findings.without_kfd = "WSL"
+        del settings["kernel",]
     majors = {entry.hardware.gfx_version[0] for entry in entries}
     for path, value in settings.items():
         unused = (path[-1] == "cik_support" and 7 not in majors) or (
@@ -56,14 +59,16 @@ def _add_settings(sketch: Sketch, entries: list[Entry], findings: Findings) -> N
         )
         if not unused and value != getattr(_DEFAULTS.get(path[0]), path[-1], None):
             sketch.put(path, value)
-    if not any(entry.card.fate is Fate.ADDED and entry.card.stated("clock") for entry in entries):
-        for path, message in findings.symptoms.items():
-            sketch.put(path, False, f"inferred from {message!r}")
+    if "kfd-compute" in settings.get(("kernel",), "") and ("driver", "dkms") not in settings:
+        sketch.put(("driver", "dkms"), "18.30", "inferred: AMD's kernel had this driver's KFD built in")
     # Servers blacklist the module at boot and load it afterwards.
-    at_boot = findings.symptoms.get(("driver", "loaded"), "").startswith("blacklist")
+    at_boot = findings.unloaded_by.startswith("blacklist")
     bound = at_boot and any(entry.card.stated("driver") == "amdgpu" for entry in entries)
-    if bound or any(entry.card.fate not in (None, Fate.UNBOUND) for entry in entries):
+    has_run = bound or any(entry.card.fate not in (None, Fate.UNBOUND) for entry in entries)
+    if has_run:
         sketch.put(("driver", "loaded"), None)
+    elif findings.unloaded_by:
+        sketch.put(("driver", "loaded"), False, f"inferred from {findings.unloaded_by!r}")
     memory = settings.get(("cpu", "memory"))
     if memory:
         sizes = [size(each) for each in (memory if isinstance(memory, list) else [memory])]

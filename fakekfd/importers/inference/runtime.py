@@ -28,7 +28,8 @@ def add_runtime(sketch: Sketch, state: State, evidence: Evidence) -> None:
         # A release hides the chips that it does not know, and a distribution's build may know more.
         targets = [node.gpu.hardware.gfx_version for node in state.nodes if node.gpu]
         known = all(rocr_knows(target, dotted(release)) for target in targets)
-        sketch.put(("runtime", "rocm"), release if known else None, "inferred from rocminfo's layout")
+        comment = "inferred from rocminfo's layout" * (("runtime", "rocm") in evidence.findings.hints)
+        sketch.put(("runtime", "rocm"), release if known else None, comment)
     if state.era.driver_version < _SRAM_ECC_REPORTED and any(map(_is_gfx906_under_rocr, evidence.entries)):
         sketch.put(("runtime", "rocm"), "4.0", "assumed: later releases refuse gfx906 on this driver")
     for number, misreport in enumerate(_misreports(state, evidence)[:_MOST_MISREPORTS]):

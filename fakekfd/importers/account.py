@@ -1,0 +1,33 @@
+"""The last words of an import: what was used, what was assumed, and what became of the symptom."""
+
+from fakekfd.errors import printable
+from fakekfd.importers.inference.assembling import Assembly
+from fakekfd.profile.writing import KeyPath
+
+_MOST_ASSUMPTIONS = 10
+
+
+def account(assembly: Assembly) -> list[str]:
+    sketch = assembly.sketch
+    assumed = dict.fromkeys(
+        _spelled(path, sketch.values[path])
+        for path, comment in sketch.comments.items()
+        if comment.startswith("assumed") and path in sketch.values
+    )
+    more = f" and {len(assumed) - _MOST_ASSUMPTIONS} more" * (len(assumed) > _MOST_ASSUMPTIONS)
+    lines = [
+        f"used: {', '.join(assembly.sources)}",
+        f"assumed: {', '.join(list(assumed)[:_MOST_ASSUMPTIONS]) or 'nothing'}{more}",
+        *(
+            f"{'reproduced' if each.reproduced else 'not reproduced'}: {each.what}"
+            for each in assembly.symptoms
+        ),
+    ]
+    if not assembly.symptoms:
+        lines.append("not reproduced: any symptom, as none was recognised. This is the hardware, working")
+    return [printable(line) for line in lines]
+
+
+def _spelled(path: KeyPath, value: object) -> str:
+    key = ".".join(part for part in path if isinstance(part, str))
+    return f"{key} {value}" if isinstance(value, str) else key
