@@ -243,11 +243,11 @@ def test_coverage_and_the_example_database_stay_real(pytester):
     pytester.makepyfile(
         test_project=HEADER
         + """
-from hypothesis import given, settings, strategies
+from hypothesis import Phase, given, settings, strategies
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 @pytest.mark.kfd("mi300x")
-@settings(database=DirectoryBasedExampleDatabase("examples"), deadline=None, phases=["generate"])
+@settings(database=DirectoryBasedExampleDatabase("examples"), deadline=None, phases=[Phase.generate])
 @given(strategies.integers())
 def test_fails(number):
     assert gpus() == 0

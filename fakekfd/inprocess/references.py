@@ -7,7 +7,7 @@ little more than the swaps themselves.
 
 import sys
 from collections.abc import Iterator, Mapping
-from types import FunctionType, ModuleType
+from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 # These keep the real functions: the modules that define them, the import system, and the two fakers.
@@ -96,11 +96,8 @@ class References:
                 self._search_class(value, found)
             elif type(value) is dict:
                 self._search_table(value, found)
-            elif (
-                vars(type(value)).get("__module__") == namespace.get("__name__")
-                and type(value).__dictoffset__
-            ):
-                for attribute in list(object.__getattribute__(value, "__dict__").values()):
+            elif vars(type(value)).get("__module__") == namespace.get("__name__"):
+                for attribute in _own_attributes(value):
                     self._search_table(attribute, found)
         return found
 
@@ -129,6 +126,14 @@ def _searchable(modules: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     for module in modules.values():
         if issubclass(type(module), ModuleType) and id(module) not in left_alone:
             yield object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
+
+
+def _own_attributes(instance: object) -> list[Any]:
+    """Runs none of its code: a proxy may make `__dict__` a property, and a TypeVar hides it."""
+    for base in type(instance).__mro__:
+        if type(slot := vars(base).get("__dict__")) is GetSetDescriptorType:
+            return list(slot.__get__(instance).values())
+    return []
 
 
 def _unwrapped(attribute: Any) -> Any:
