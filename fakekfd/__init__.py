@@ -7,13 +7,17 @@ if TYPE_CHECKING:
     from fakekfd.errors import ChangeError, FakeKfdError, ProfileError, RenderError, ReportError, SandboxError
     from fakekfd.importers import from_reports
     from fakekfd.kernel.truth import Gpu, Skipped
+    from fakekfd.kernel.verbs import Changes
     from fakekfd.machine import Machine, from_dict, load, loads, patch, render
     from fakekfd.running import RunningMachine
+    from fakekfd.tree.truth import Card
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Card",
     "ChangeError",
+    "Changes",
     "FakeKfdError",
     "Gpu",
     "Machine",
@@ -36,8 +40,10 @@ _HOMES = {
     "errors": ("ChangeError", "FakeKfdError", "ProfileError", "RenderError", "ReportError", "SandboxError"),
     "importers": ("from_reports",),
     "kernel.truth": ("Gpu", "Skipped"),
+    "kernel.verbs": ("Changes",),
     "machine": ("Machine", "from_dict", "load", "loads", "patch", "render"),
     "running": ("RunningMachine",),
+    "tree.truth": ("Card",),
 }
 
 if not TYPE_CHECKING:

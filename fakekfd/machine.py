@@ -27,13 +27,28 @@ Overrides = Mapping[str, object]
 class Machine(Observable):
     """A booted machine that never changes. Get one from `load`, `loads`, `from_dict` or `from_reports`."""
 
-    __slots__ = ("_booted", "_name", "_replay", "_table")
+    __slots__ = ("_booted", "_replay", "_table")
 
     def __init__(self, table: ProfileTable, name: str | None = None, replay: list[str] | None = None) -> None:
-        self._table, self._name, self._replay = table, name, replay
-        self._booted = boot(checked(table))
-        if self._booted.profile.document.override:
-            check_overrides(self._booted)
+        try:
+            if isinstance(table, dict) and "extends" in table:
+                raise Invalid("this key is not followed here", "extends")
+            with real_filesystem():
+                self._boot(table, name, replay)
+        except Invalid as error:
+            raise ProfileError(
+                f"Machine(...): {error}. Get a Machine from fakekfd.load, loads or from_dict"
+            ) from None
+
+    def _boot(self, table: ProfileTable, name: str | None, replay: list[str] | None) -> None:
+        state = boot(checked(table))._replace(name=name)
+        if state.profile.document.override:
+            check_overrides(state)
+        if state.profile.document.event:
+            from fakekfd.control.timeline import scheduled
+
+            state = scheduled(state)
+        self._table, self._booted, self._replay = table, state, replay
 
     @property
     def _state(self) -> State:
@@ -42,7 +57,7 @@ class Machine(Observable):
     @property
     def name(self) -> str | None:
         """The bundled name, or the file's name without `.toml`."""
-        return self._name
+        return self._booted.name
 
     @property
     def description(self) -> str:
@@ -180,7 +195,9 @@ def _booted(
             raise Invalid("this key cannot be overridden. Write it in the profile", "extends")
         if kernel is not None:
             table["kernel"] = kernel
-        return Machine(table, name, replay)
+        machine = Machine.__new__(Machine)
+        machine._boot(table, name, replay)
+        return machine
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -12,8 +12,9 @@ from fakekfd.errors import ChangeError, FakeKfdError
 from fakekfd.kernel import truth
 from fakekfd.kernel.log import dmesg_text
 from fakekfd.kernel.state import Change, State
+from fakekfd.kernel.verbs import Changes, Diverted
 from fakekfd.live import Live
-from fakekfd.profile.reading import copied
+from fakekfd.live.timer import keeping_time
 from fakekfd.profile.values import Choice, Integer, Invalid, Kind, shown
 from fakekfd.unfaked import real_filesystem
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
     from fakekfd.sandbox.launch import Sandbox
     from fakekfd.sandbox.spawning import Launch
+    from fakekfd.tree.truth import Card
 
 Commands = Literal["auto", "real", "bundled", "none"]
 Subprocesses = Literal["sandbox", "real", "refuse"]
@@ -42,6 +44,14 @@ class Observable:
         return truth.gpus(self._state)
 
     @property
+    def cards(self) -> list[Card]:
+        """Every card that is plugged in, of any vendor, by address: what a correct monitor finds."""
+        with real_filesystem():
+            from fakekfd.tree.truth import cards
+
+        return cards(self._state)
+
+    @property
     def skipped(self) -> list[truth.Skipped]:
         """AMD cards that have no KFD node, each with the reason."""
         return truth.skipped(self._state)
@@ -60,69 +70,6 @@ class Observable:
     def kernel(self) -> str:
         """What `uname -r` prints."""
         return self._state.release
-
-
-class Changes:
-    """What can happen to a running machine. A card is named by its PCI address."""
-
-    def _happen(self, change: Change) -> None:
-        raise NotImplementedError
-
-    def _change(self, name: str, /, **arguments: object) -> None:
-        try:
-            plain = {key: copied(value) for key, value in arguments.items()}
-        except Invalid as error:
-            raise ChangeError(str(error)) from None
-        with real_filesystem():
-            self._happen(Change(name, plain))
-
-    def unplug(self, pci: str) -> None:
-        """Pull a card out. Later nodes move down."""
-        self._change("unplug", pci=pci)
-
-    def plug(self, pci: str, **card: object) -> None:
-        """Put back the card that was there or, given a `[[card]]`'s keys, a new one. Its nodes go last."""
-        self._change("plug", pci=pci, **card)
-
-    def repartition(self, pci: str, mode: str) -> None:
-        """Switch to spx, dpx, tpx, qpx or cpx. Unlike a write to sysfs, it works while /dev/kfd is open."""
-        self._change("repartition", pci=pci, mode=mode)
-
-    def unload_driver(self) -> None:
-        """Remove the amdgpu module, and with it KFD and its cards' DRM devices."""
-        self._change("unload_driver")
-
-    def load_driver(self) -> None:
-        self._change("load_driver")
-
-    def hang(self, pci: str) -> None:
-        """A job times out and recovery begins: until `reset`, sensors fail and /dev/kfd cannot be opened."""
-        self._change("hang", pci=pci)
-
-    def reset(self, pci: str) -> None:
-        self._change("reset", pci=pci)
-
-    def ecc_error(
-        self, pci: str, *, correctable: int = 0, uncorrectable: int = 0, block: str = "umc"
-    ) -> None:
-        """Count errors in umc (memory), gfx, sdma or mmhub; with no count, one correctable error."""
-        self._change("ecc_error", pci=pci, correctable=correctable, uncorrectable=uncorrectable, block=block)
-
-    def set_sensors(self, pci: str, **readings: int | str) -> None:
-        """Takes the keys of a card's `sensors`: temperature, power, busy_percent, fan_percent, vram_used."""
-        self._change("set_sensors", pci=pci, **readings)
-
-    def restrict(self, **access: object) -> None:
-        """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus=None grants all."""
-        self._change("restrict", **access)
-
-
-class ScheduledChanges(Changes):
-    def __init__(self, schedule: Callable[[Change], None]) -> None:
-        self._schedule = schedule
-
-    def _happen(self, change: Change) -> None:
-        self._schedule(change)
 
 
 class RunningMachine(Observable, Changes):
@@ -158,7 +105,7 @@ class RunningMachine(Observable, Changes):
         def schedule(change: Change) -> None:
             self._live.change("schedule", path=found.path, nth=nth, **change._asdict())
 
-        return ScheduledChanges(schedule)
+        return Diverted(schedule)
 
     def _happen(self, change: Change) -> None:
         self._live.apply(change)
@@ -195,7 +142,8 @@ def switched_on(state: State, commands: Commands, search_path: str | None = None
         live = Live(state, programs(_option("commands", Commands, commands), state, search_path))
     running = RunningMachine(live)
     try:
-        yield running
+        with keeping_time(live):
+            yield running
     finally:
         running._on = False
         with real_filesystem(), closing(live):

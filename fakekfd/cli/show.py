@@ -1,10 +1,9 @@
 """fakekfd show"""
 
 import argparse
-import json
 
 from fakekfd.cli.options import add_profile_options, chosen_machine
-from fakekfd.kernel.truth import as_json
+from fakekfd.tree.truth import json_text
 
 EXAMPLES = """\
   fakekfd show b550-3gpu
@@ -21,8 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     machine = chosen_machine(arguments)
     if arguments.json:
-        about = {"name": machine.name, "description": machine.description, "kernel": machine.kernel}
-        print(json.dumps({**about, **as_json(machine._state)}, indent=2))
+        print(json_text(machine._state), end="")
     else:
         from fakekfd.cli.drawing import draw
 

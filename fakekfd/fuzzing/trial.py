@@ -1,6 +1,5 @@
 """One run of the fuzzed command, and the verdict on it."""
 
-import json
 import os
 import re
 import signal
@@ -10,9 +9,9 @@ from typing import NamedTuple
 from fakekfd.errors import FakeKfdError
 from fakekfd.fuzzing import crashes
 from fakekfd.fuzzing.forking import CANNOT_START, run_forked
-from fakekfd.kernel.truth import as_json
 from fakekfd.machine import Machine
 from fakekfd.profile.values import shown
+from fakekfd.tree.truth import json_text
 
 TRUTH_VARIABLE = "FAKEKFD_TRUTH"
 
@@ -79,7 +78,7 @@ class _Errors(_Lines):
 
 
 def truth_text(machine: Machine) -> str:
-    return json.dumps({"kernel": machine.kernel, **as_json(machine._state)}, indent=2) + "\n"
+    return json_text(machine._state)
 
 
 class Trial(NamedTuple):

@@ -22,7 +22,10 @@ _SENSORS, _ACCESS = Table(Sensors), Table(Access)
 
 def apply(state: State, change: Change) -> State:
     """Raises ChangeError if the machine cannot do it."""
-    return _event(change)(state)
+    try:
+        return _event(change)(state)
+    except Invalid as error:
+        raise ChangeError(str(error)) from None
 
 
 def watches(trigger: Trigger, path: str) -> bool:
@@ -61,9 +64,16 @@ def _ecc_error(pci: str, correctable: int = 0, uncorrectable: int = 0, block: st
     return _on_card(events.ecc_error, pci, added=count)
 
 
-def _restrict(**access: object) -> Event:
-    lifted = {"gpus": access.pop("gpus")} if access.get("gpus", ()) is None else {}
-    return partial(events.restrict, changes=_ACCESS.parse_keys(access) | lifted)
+def _restrict(state: State, **access: Any) -> State:
+    """TOML and shells have no None, and say "all"."""
+    gpus, lifted = access.get("gpus", ()), {}
+    if gpus is None or gpus == "all":
+        lifted = {"gpus": None}
+        del access["gpus"]
+    elif isinstance(gpus, list):
+        partitions = [{"render_minor": node.gpu.render_minor} for node in state.nodes if node.gpu]
+        access["gpus"] = [partitions.index(each) if each in partitions else each for each in gpus]
+    return events.restrict(state, _ACCESS.parse_keys(access) | lifted)
 
 
 def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[str, Any]) -> State:
@@ -86,12 +96,16 @@ def _count_read(state: State, path: str) -> State:
     return state._replace(triggers=tuple(waiting))
 
 
+def _next_timed(state: State) -> State:
+    return _unless_overtaken(state._replace(timeline=state.timeline[1:]), state.timeline[0].change)
+
+
 def _unless_overtaken(state: State, change: Change) -> State:
     """A scheduled change was possible when it was asked for; a later one may have made it moot."""
     try:
         return apply(state, change)
-    except ChangeError:
-        return state
+    except ChangeError as error:
+        return state._replace(overtaken=(*state.overtaken, f"the change {change.name}, since {error}"))
 
 
 _ROWS: dict[str, Callable[..., Event]] = {
@@ -107,7 +121,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "set_sensors": lambda pci, **given: _on_card(
         events.set_sensors, pci, readings=_SENSORS.parse_keys(given)
     ),
-    "restrict": _restrict,
+    "restrict": _unchecked(_restrict),
     # What programs do
     "remove_card": partial(_on_card, events.remove_card),
     "rescan": _unchecked(events.rescan),
@@ -121,7 +135,8 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "open_kfd": _unchecked(processes.open_kfd),
     "use_vram": _unchecked(processes.use_vram),
     "exit_process": _unchecked(processes.exit_process),
-    # Changes that wait for a read
+    # Changes that wait for a read, or for their time
+    "next_timed": _unchecked(_next_timed),
     "schedule": _unchecked(_schedule),
     "count_read": _unchecked(_count_read),
     "start_override": _unchecked(events.start_override),

@@ -169,6 +169,13 @@ class Trigger(NamedTuple):
     change: Change
 
 
+class Timed(NamedTuple):
+    """A change that happens this long after the machine is switched on."""
+
+    seconds: float
+    change: Change
+
+
 class State(NamedTuple):
     """Its shape is which cards, nodes and device files there are. The rest is activity, which moves often."""
 
@@ -196,6 +203,9 @@ class State(NamedTuple):
     processes: Mapping[int, Process] = {}  # by pid
     inodes: Mapping[str, Mapping[str, Any]] = {}  # by path: what chmod and its kin have set
     triggers: tuple[Trigger, ...] = ()
+    timeline: tuple[Timed, ...] = ()  # what is still to come, earliest first
+    overtaken: tuple[str, ...] = ()  # changes that waited, and were impossible when their turn came
+    name: str | None = None  # the machine's
 
     def granted(self, render_minor: int) -> bool:
         return self.granted_minors is None or render_minor in self.granted_minors

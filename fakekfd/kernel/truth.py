@@ -1,6 +1,5 @@
 """The ground truth: what a correct enumerator finds on a State."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from fakekfd.kernel.capabilities import gfx_name
@@ -85,9 +84,3 @@ def skipped(state: State) -> list[Skipped]:
         for device in state.devices.values()
         if device.refusal
     ]
-
-
-def as_json(state: State) -> dict[str, list[dict[str, object]]]:
-    found: dict[str, Sequence[Gpu | Skipped]]
-    found = {"gpus": gpus(state), "skipped": skipped(state), "denied": denied(state)}
-    return {key: [record._asdict() for record in records] for key, records in found.items()}

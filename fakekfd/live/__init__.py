@@ -32,16 +32,16 @@ class Live:
         self.journal: Journal | None = None
         late = _override_triggers(state)
         # One value, so that an interrupt cannot part the State from how much of the journal it reflects.
-        self._now = state._replace(log=History(state.log), triggers=state.triggers or late), 0
+        self._now = state._replace(log=History(state.log), triggers=(*late, *state.triggers)), 0
         self._snapshot = (0, 0)  # where the journal has one
         self._tree: tuple[Tree, State] | None = None
         self._missed: dict[str, None] = {}
         self._threads = RLock()
-        self._locked = False
+        self._locked = self._closed = False
 
     @property
     def state(self) -> State:
-        if (journal := self.journal) and self._is_behind(journal):
+        if ((journal := self.journal) and self._is_behind(journal)) or self.until_next_event() == 0:
             self.exclusively(lambda: None)
         return self._now[0]
 
@@ -77,6 +77,8 @@ class Live:
                 if journal:
                     journal.lock()
                     self._catch_up(journal)
+                while self.until_next_event() == 0:
+                    self._record(Change("next_timed", {}))
                 result = action()
             finally:
                 self._locked = False
@@ -86,6 +88,13 @@ class Live:
             for listener in self.listeners[:]:
                 listener()
         return result
+
+    def until_next_event(self) -> float | None:
+        """Seconds until a timed change is due. Whoever then looks at the State first makes it."""
+        timeline = self._now[0].timeline
+        if not timeline or self._closed:
+            return None
+        return max(timeline[0].seconds - (time.time_ns() - self.started_ns) / 1e9, 0)
 
     def count_read(self, path: str) -> None:
         """Note one read of a resolved path, or one listing, and make the changes that waited for it."""
@@ -125,7 +134,7 @@ class Live:
 
     @property
     def missed(self) -> list[str]:
-        return self.exclusively(lambda: list(self._missed))
+        return self.exclusively(lambda: [*self._missed, *self._now[0].overtaken])
 
     def keeper(self) -> int:
         """This process's id, for `Process.keeper`."""
@@ -177,6 +186,7 @@ class Live:
                 self.exclusively(lambda: None)
                 self.journal = None
                 journal.close()
+            self._closed = True
 
     def after_fork(self) -> None:
         """In a child, no other thread is left to release the lock."""

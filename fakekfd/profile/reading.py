@@ -21,7 +21,7 @@ _SYNTAX_HINTS = {
     "```": "Remove the Markdown code fence",
     "=": "Text, versions, sizes and addresses need straight double quotes",
 }
-_LISTS_OF_TABLES = ("bridge", "card", "override", "misreport")
+_LISTS_OF_TABLES = ("bridge", "card", "event", "override", "misreport")
 
 
 def read_named(name: str | os.PathLike[str]) -> ProfileTable:
@@ -118,7 +118,7 @@ def _merged(base: ProfileTable, changes: ProfileTable, depth: int = 0) -> Profil
     merged = {**base, **changes}
     for key in base.keys() & changes.keys():
         old, new = base[key], changes[key]
-        if key == "override" and isinstance(old, list) and isinstance(new, list):
+        if key in ("override", "event") and isinstance(old, list) and isinstance(new, list):
             merged[key] = old + new
         elif isinstance(old, dict) and isinstance(new, dict) and depth < _MAX_NESTING:
             merged[key] = _merged(old, new, depth + 1)
@@ -129,6 +129,8 @@ def copied(value: object, depth: int = 0) -> Any:
     """A deep copy in plain dicts and lists. A key set to None is left out, as TOML has no null."""
     if isinstance(value, str | int):
         return value
+    if isinstance(address := getattr(value, "pci", None), str):  # a Gpu or a Card
+        return address
     if depth > _MAX_NESTING:
         raise Invalid(f"tables and lists may be nested at most {_MAX_NESTING} deep")
     if isinstance(value, Mapping):

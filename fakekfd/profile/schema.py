@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from fakekfd.profile.hardware import LANES, PCIE_GENERATION, Hardware
 from fakekfd.profile.runtime import Runtime
+from fakekfd.profile.timeline import Event, EventTable
 from fakekfd.profile.values import (
     ADDRESS,
     COUNT,
@@ -35,6 +36,7 @@ MAX_NODES = 1024
 MAX_BRIDGE_DEPTH = 8
 MAX_EXTENDS_DEPTH = 8
 MAX_OVERRIDES = 20_000
+MAX_EVENTS = 1000
 
 PARTITION = Choice("spx", "dpx", "tpx", "qpx", "cpx")
 READ_ERRORS = ("EPERM", "EACCES", "EIO", "EINVAL", "ENODEV", "EBUSY", "ENODATA", "EOPNOTSUPP")
@@ -282,6 +284,7 @@ class Document(NamedTuple):
     override: Annotated[
         tuple[Override, ...], Several(Table(Override), MAX_OVERRIDES), "Changes to single files."
     ] = ()
+    event: Annotated[tuple[Event, ...], Several(EventTable(), MAX_EVENTS), "Changes while it runs."] = ()
 
 
 class Card(NamedTuple):

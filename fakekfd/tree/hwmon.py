@@ -12,19 +12,21 @@ _VAN_GOGH = (10, 3, 1)
 _MANUAL, _AUTOMATIC = 1, 2  # pwm1_enable
 
 
-def _path(device: Device) -> str:
+def hwmon_path(device: Device) -> str:
     return f"{pci_path(device)}/hwmon/hwmon{device.hwmon}"
 
 
 def hwmon_class(state: State) -> Children:
-    return links_to(_CLASS, (_path(device) for device in state.devices.values() if device.hwmon is not None))
+    return links_to(
+        _CLASS, (hwmon_path(device) for device in state.devices.values() if device.hwmon is not None)
+    )
 
 
 def hwmon_folder(state: State, device: Device) -> Directory:
     return Directory(
         lambda: {
-            **core_entries(_path(device), _CLASS, {}),
-            "device": link(_path(device), pci_path(device)),
+            **core_entries(hwmon_path(device), _CLASS, {}),
+            "device": link(hwmon_path(device), pci_path(device)),
             "name": "amdgpu\n",
             **_temperatures(state, device),
             **_power(state, device),

@@ -1,0 +1,1 @@
+"""Changes that are asked for in words: by a profile's timeline, or by `fakekfd ctl`."""

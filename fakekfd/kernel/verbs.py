@@ -1,0 +1,97 @@
+"""What a user can do to a running machine.
+
+Each public method of Changes is also a verb of `fakekfd ctl` and of `[[event]]`, and can wait for a read.
+So it only hands plain data to `_change`, once: it reads no state, and returns nothing.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from fakekfd.errors import ChangeError
+from fakekfd.kernel.state import Change
+from fakekfd.kernel.truth import Gpu
+from fakekfd.profile.reading import copied
+from fakekfd.profile.values import Invalid
+from fakekfd.unfaked import real_filesystem
+
+
+class OnCard(Protocol):
+    @property
+    def pci(self) -> str: ...
+
+
+Pci = str | OnCard
+
+
+class Changes:
+    """What can happen to a running machine. A card is named by its PCI address, a Gpu or a Card."""
+
+    def _happen(self, change: Change) -> None:
+        raise NotImplementedError
+
+    def _change(self, name: str, /, **arguments: object) -> None:
+        try:
+            plain = {key: copied(value) for key, value in arguments.items()}
+        except Invalid as error:
+            raise ChangeError(str(error)) from None
+        with real_filesystem():
+            self._happen(Change(name, plain))
+
+    def unplug(self, pci: Pci) -> None:
+        """Pull a card out. Later nodes move down."""
+        self._change("unplug", pci=pci)
+
+    def plug(self, pci: Pci, **card: object) -> None:
+        """Put back the card that was there or, given a `[[card]]`'s keys, a new one. Its nodes go last."""
+        self._change("plug", pci=pci, **card)
+
+    def repartition(self, pci: Pci, mode: str) -> None:
+        """Switch to spx, dpx, tpx, qpx or cpx. Unlike a write to sysfs, it works while /dev/kfd is open."""
+        self._change("repartition", pci=pci, mode=mode)
+
+    def unload_driver(self) -> None:
+        """Remove the amdgpu module, and with it KFD and its cards' DRM devices."""
+        self._change("unload_driver")
+
+    def load_driver(self) -> None:
+        self._change("load_driver")
+
+    def hang(self, pci: Pci) -> None:
+        """A job times out and recovery begins: until `reset`, sensors fail and /dev/kfd cannot be opened."""
+        self._change("hang", pci=pci)
+
+    def reset(self, pci: Pci) -> None:
+        self._change("reset", pci=pci)
+
+    def ecc_error(
+        self, pci: Pci, *, correctable: int = 0, uncorrectable: int = 0, block: str = "umc"
+    ) -> None:
+        """Count errors in umc (memory), gfx, sdma or mmhub; with no count, one correctable error."""
+        self._change("ecc_error", pci=pci, correctable=correctable, uncorrectable=uncorrectable, block=block)
+
+    def set_sensors(self, pci: Pci, **readings: int | str) -> None:
+        """Takes the keys of a card's `sensors`: temperature, power, busy_percent, fan_percent, vram_used."""
+        self._change("set_sensors", pci=pci, **readings)
+
+    def restrict(self, **access: object) -> None:
+        """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus=None grants all."""
+        if isinstance(gpus := access.get("gpus"), list | tuple):
+            access["gpus"] = [_granted(each) for each in ([gpus] if isinstance(gpus, Gpu) else gpus)]
+        self._change("restrict", **access)
+
+
+class Diverted(Changes):
+    """Hands each change to a function, in place of making it."""
+
+    def __init__(self, take: Callable[[Change], None]) -> None:
+        self._take = take
+
+    def _happen(self, change: Change) -> None:
+        self._take(change)
+
+
+def _granted(choice: object) -> object:
+    """A partition's address would grant its whole card."""
+    if isinstance(choice, Gpu) and choice.partition is not None:
+        return {"render_minor": choice.render_minor}
+    return choice

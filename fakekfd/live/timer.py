@@ -1,0 +1,35 @@
+"""Makes a timeline's changes on time, for those who wait for one and so look at nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fakekfd.live import Live
+
+
+@contextmanager
+def keeping_time(live: Live) -> Iterator[None]:
+    """One process of a machine does this. Without a timeline it costs nothing."""
+    if not live.state.timeline:
+        yield
+        return
+    import signal
+    import threading
+
+    changed, ended = threading.Event(), threading.Event()
+
+    def keep() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while not ended.is_set() and live.state.timeline:
+            changed.wait(live.until_next_event())
+            changed.clear()
+
+    thread = threading.Thread(target=keep, name="fakekfd-timeline", daemon=True)
+    live.listeners.append(changed.set)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        changed.set()
+        thread.join()
+        live.listeners.remove(changed.set)

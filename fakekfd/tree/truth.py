@@ -1,0 +1,88 @@
+"""The ground truth for monitors, which knows where the files are, and all ground truth as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fakekfd.kernel import truth
+from fakekfd.kernel.memory import vram_size
+from fakekfd.kernel.processes import vram_in_use
+from fakekfd.kernel.state import Device, State
+from fakekfd.tree import readings
+from fakekfd.tree.hwmon import hwmon_path
+from fakekfd.tree.sysfs import pci_path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """A card that is plugged in, whether or not KFD has a node for it. More fields may be added.
+
+    Memory and readings are None unless amdgpu drives it. A reading is None too where the card lacks the
+    sensor, and while it hangs.
+    """
+
+    pci: str
+    vendor_id: int
+    device_id: int
+    name: str
+    driver: str | None
+    drm_card: int | None  # the N of /sys/class/drm/cardN
+    render_minor: int | None
+    sysfs_path: str
+    hwmon_path: str | None
+    hung: bool
+    vram_bytes: int | None = None
+    vram_used: int | None = None
+    temperature: float | None = None
+    power: float | None = None
+    busy_percent: int | None = None
+    fan_percent: int | None = None
+
+
+def cards(state: State) -> list[Card]:
+    return [_card(state, state.devices[address]) for address in sorted(state.devices)]
+
+
+def _card(state: State, device: Device) -> Card:
+    driven = device.driver == "amdgpu"
+    return Card(
+        pci=str(device.pci),
+        vendor_id=device.hardware.vendor_id,
+        device_id=device.hardware.device_id,
+        name=device.hardware.name,
+        driver=device.driver,
+        drm_card=device.minors.card if device.minors else None,
+        render_minor=device.minors.render if device.minors else None,
+        sysfs_path=pci_path(device),
+        hwmon_path=None if device.hwmon is None else hwmon_path(device),
+        hung=device.hung,
+        vram_bytes=vram_size(state, device) if driven else None,
+        vram_used=vram_in_use(state, device) if driven else None,
+        **(_readings(device) if driven and not device.hung else {}),
+    )
+
+
+def _readings(device: Device) -> dict[str, Any]:
+    sensors, top_speed = device.sensors, device.hardware.fan_rpm
+    return {
+        "temperature": sensors.temperature,
+        "power": sensors.power if readings.measures_power(device) else None,
+        "busy_percent": sensors.busy_percent,
+        "fan_percent": round(100 * readings.fan_rpm(device) / top_speed) if top_speed else None,
+    }
+
+
+def as_json(state: State) -> dict[str, Any]:
+    return {
+        "name": state.name,
+        "description": state.profile.document.description,
+        "kernel": state.release,
+        "gpus": [gpu._asdict() for gpu in truth.gpus(state)],
+        "skipped": [card._asdict() for card in truth.skipped(state)],
+        "denied": [gpu._asdict() for gpu in truth.denied(state)],
+        "cards": [asdict(card) for card in cards(state)],
+    }
+
+
+def json_text(state: State) -> str:
+    return json.dumps(as_json(state), indent=2) + "\n"
