@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from fakekfd.commands import programs
-from fakekfd.errors import ChangeError, FakeKfdError
+from fakekfd.errors import FakeKfdError
 from fakekfd.kernel import truth
 from fakekfd.kernel.log import dmesg_text
 from fakekfd.kernel.state import Change, State
 from fakekfd.kernel.verbs import Changes, Diverted
 from fakekfd.live import Live
 from fakekfd.live.timer import keeping_time
-from fakekfd.profile.values import Choice, Integer, Invalid, Kind, shown
+from fakekfd.profile.values import Choice, Invalid
 from fakekfd.unfaked import real_filesystem
 
 if TYPE_CHECKING:
@@ -97,15 +97,7 @@ class RunningMachine(Observable, Changes):
 
     def on_read(self, path: str | os.PathLike[str], nth: int = 1) -> Changes:
         """Changes made through the result happen just before the nth read or listing of the path from now."""
-        found = self._live.tree.resolve(os.path.abspath(path))
-        if found.entry is None:
-            raise ChangeError(f"{shown(os.fspath(path))} is not a file or folder of the fake machine")
-        nth = _parsed("nth", Integer(1, 1 << 31), nth)
-
-        def schedule(change: Change) -> None:
-            self._live.change("schedule", path=found.path, nth=nth, **change._asdict())
-
-        return Diverted(schedule)
+        return Diverted(self._live.on_read(os.path.abspath(path), nth))
 
     def _happen(self, change: Change) -> None:
         self._live.apply(change)
@@ -152,12 +144,7 @@ def switched_on(state: State, commands: Commands, search_path: str | None = None
 
 
 def _option(name: str, literal: object, value: str) -> str:
-    chosen: str = _parsed(name, Choice(*get_args(literal)), value, FakeKfdError)
-    return chosen
-
-
-def _parsed(name: str, kind: Kind, value: object, error_class: type[FakeKfdError] = ChangeError) -> Any:
     try:
-        return kind.parse(value)
+        return Choice(*get_args(literal)).parse(value)
     except Invalid as error:
-        raise error_class(str(error.under(name))) from None
+        raise FakeKfdError(str(error.under(name))) from None

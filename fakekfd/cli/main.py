@@ -19,6 +19,7 @@ _COMMANDS = {
     "render": ("render", "Write a machine's sys, proc, dev and dmesg to a directory."),
     "dmesg": ("dmesg", "Print a machine's kernel log."),
     "run": ("run", "Run any program on a machine."),
+    "ctl": ("ctl", "Change a running machine, or ask how it is now."),
     "enumerate": ("enumeration", "List GPUs with the reference enumerator."),
     "import": ("importing", "Turn pasted reports or sysfs captures into a profile."),
     "capture": ("capture", "Record this host as a profile."),

@@ -12,6 +12,7 @@ _KINDS = {
     "kfd": ("gpu_files", "KfdFile"),
     "card": ("gpu_files", "DrmFile"),
     "render": ("gpu_files", "DrmFile"),
+    "control": ("control", "ControlFile"),
     "kmsg": ("kmsg", "LogFile"),
 }
 

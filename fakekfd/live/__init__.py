@@ -11,6 +11,7 @@ from fakekfd.errors import ChangeError, os_error
 from fakekfd.kernel import changes
 from fakekfd.kernel.history import History
 from fakekfd.kernel.state import Change, State, Trigger
+from fakekfd.profile.values import Integer, Invalid, shown
 from fakekfd.tree.entries import Directory, File
 from fakekfd.tree.paths import Tree
 from fakekfd.tree.root import Programs, build_tree
@@ -95,6 +96,17 @@ class Live:
         if not timeline or self._closed:
             return None
         return max(timeline[0].seconds - (time.time_ns() - self.started_ns) / 1e9, 0)
+
+    def on_read(self, path: object, nth: object) -> Callable[[Change], None]:
+        """A function that holds a change back until just before the nth read of an absolute path."""
+        found = self.tree.resolve(path) if isinstance(path, str) and path.startswith("/") else None
+        if not (found and found.entry):
+            raise ChangeError(f"{shown(path)} is not a file or folder of the fake machine")
+        try:
+            reads = Integer(1, 1 << 31).parse(nth)
+        except Invalid as error:
+            raise ChangeError(str(error.under("nth"))) from None
+        return lambda change: self.change("schedule", path=found.path, nth=reads, **change._asdict())
 
     def count_read(self, path: str) -> None:
         """Note one read of a resolved path, or one listing, and make the changes that waited for it."""

@@ -7,6 +7,7 @@ from fakekfd.kernel.boot import banner, command_line
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
 from fakekfd.tree import cpu, dev, drm, hwmon, kfd, module, pci
 from fakekfd.tree.entries import Children, Directory, Entry, File, Now, Overlay, constant, folder, link
+from fakekfd.tree.own import with_own_folder
 from fakekfd.tree.paths import Tree
 from fakekfd.tree.sysfs import KFD, links_to
 
@@ -16,14 +17,15 @@ Programs = Mapping[str, bytes | None]
 
 def build_tree(state: State, programs: Programs | None = None, now: Now | None = None) -> Tree:
     """`now` gives later States of the same shape, for the folders that show activity."""
-    root = _root(state, now or (lambda: state))
+    now = now or (lambda: state)
+    root = _root(state, now)
     if state.profile.document.override:
         from fakekfd.tree.overrides import overridden
 
         root = overridden(root, state)
-    return Tree(
-        _with_programs(root, {path[1:]: text for path, text in programs.items()}) if programs else root
-    )
+    if programs:
+        root = _with_programs(root, {path[1:]: text for path, text in programs.items()})
+    return Tree(with_own_folder(root, now))
 
 
 def check_overrides(state: State) -> None:

@@ -1,0 +1,88 @@
+"""The socket of `fakekfd run --control`: one request for each connection, from its owner alone."""
+
+import errno
+import os
+import signal
+import socket
+import stat
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fakekfd.control.requests import LONGEST, answer
+from fakekfd.errors import SandboxError, printable
+from fakekfd.live import Live
+
+_CREDENTIALS = struct.Struct("iII")  # pid, uid and gid
+_PATIENCE = 30  # seconds, for a client to say what it wants
+
+
+class Listener:
+    """Made before the program starts, so that a path that is taken stops the run."""
+
+    def __init__(self, path: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        folder, self._name = os.path.split(path)
+        try:
+            self._folder = os.open(folder or ".", os.O_PATH | os.O_DIRECTORY)
+            self._remove_stale(path)
+            self._bind()
+        except OSError as error:
+            self._socket.close()
+            taken = error.errno == errno.EEXIST
+            cause = "it exists. Choose another path" if taken else error.strerror
+            raise SandboxError(f"--control {printable(path)}: {cause}") from None
+        self._inode = os.lstat(self._name, dir_fd=self._folder).st_ino
+        self.descriptors = (self._socket.fileno(), self._folder)
+
+    @contextmanager
+    def serving(self, live: Live) -> Iterator[None]:
+        threading.Thread(target=self._accept, args=(live,), daemon=True).start()
+        try:
+            yield
+        finally:
+            self.remove()
+
+    def remove(self) -> None:
+        """Leaves alone whatever has taken its name."""
+        with suppress(OSError):
+            if os.lstat(self._name, dir_fd=self._folder).st_ino == self._inode:
+                os.unlink(self._name, dir_fd=self._folder)
+
+    def _bind(self) -> None:
+        """It gets its name last, so whoever sees the name can connect, however long the path is."""
+        draft = f".fakekfd-{os.urandom(8).hex()}"
+        os.fchmod(self._socket.fileno(), 0o600)
+        self._socket.bind(f"/proc/self/fd/{self._folder}/{draft}")
+        try:
+            self._socket.listen()
+            os.link(draft, self._name or ".", src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        finally:
+            os.unlink(draft, dir_fd=self._folder)
+
+    def _remove_stale(self, path: str) -> None:
+        """A run that was killed leaves its socket behind."""
+        with suppress(FileNotFoundError):
+            found = os.lstat(path)
+            if stat.S_ISSOCK(found.st_mode) and found.st_uid == os.geteuid():
+                from fakekfd.control.asking import connected
+
+                try:
+                    connected(path).close()
+                except ConnectionRefusedError:
+                    os.unlink(path)
+
+    def _accept(self, live: Live) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while True:
+            connection, _ = self._socket.accept()
+            threading.Thread(target=_converse, args=(live, connection), daemon=True).start()
+
+
+def _converse(live: Live, connection: socket.socket) -> None:
+    with connection, connection.makefile("rb") as stream, suppress(OSError):
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        if _CREDENTIALS.unpack(peer)[1] in (0, os.geteuid()):
+            connection.settimeout(_PATIENCE)
+            connection.sendall(answer(live, stream.readline(LONGEST + 1))[1])

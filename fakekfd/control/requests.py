@@ -1,0 +1,48 @@
+"""Answers a request: one JSON object, with an event's keys but for `at`, or {"do": "status"}."""
+
+import json
+from typing import Any
+
+from fakekfd.control.verbs import verb_named, verbs
+from fakekfd.errors import ChangeError
+from fakekfd.live import Live
+from fakekfd.profile.values import Invalid
+
+LONGEST = 1 << 16
+STATUS = "status"
+
+
+def answer(live: Live, request: bytes) -> tuple[bool, bytes]:
+    """Whether it was done, and the reply: a line of JSON, with `error` if it was not."""
+    try:
+        done, reply = True, _carry_out(live, _parsed(request))
+    except (ChangeError, Invalid) as error:
+        done, reply = False, {"error": str(error)}
+    return done, json.dumps(reply).encode() + b"\n"
+
+
+def _parsed(request: bytes) -> dict[str, Any]:
+    if len(request) > LONGEST:
+        raise Invalid(f"a request may have at most {LONGEST} bytes")
+    try:
+        parsed = json.loads(request)
+    except (ValueError, RecursionError):
+        parsed = None
+    if not (isinstance(parsed, dict) and "do" in parsed):
+        raise Invalid('a request is one JSON object, such as {"do": "hang", "pci": "03:00.0"}')
+    return parsed
+
+
+def _carry_out(live: Live, request: dict[str, Any]) -> dict[str, Any]:
+    if request == {"do": STATUS}:
+        from fakekfd.tree.truth import as_json
+
+        return live.exclusively(lambda: {**as_json(live.state), "missed": live.missed})
+    verb, path = verb_named(request.pop("do"), verbs()), request.pop("on_read", None)
+    if path is None:
+        if "nth" in request:
+            raise Invalid("this key goes with `on_read`", "nth")
+        live.apply(verb.change(request))
+    else:
+        live.on_read(path, request.pop("nth", 1))(verb.change(request))
+    return {}
