@@ -4,7 +4,15 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fakekfd import strategies
-    from fakekfd.errors import ChangeError, FakeKfdError, ProfileError, RenderError, ReportError, SandboxError
+    from fakekfd.errors import (
+        ChangeError,
+        CrashError,
+        FakeKfdError,
+        ProfileError,
+        RenderError,
+        ReportError,
+        SandboxError,
+    )
     from fakekfd.importers import from_reports
     from fakekfd.kernel.truth import Gpu, Skipped
     from fakekfd.kernel.verbs import Changes
@@ -18,6 +26,7 @@ __all__ = [
     "Card",
     "ChangeError",
     "Changes",
+    "CrashError",
     "FakeKfdError",
     "Gpu",
     "Machine",
@@ -37,7 +46,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": ("ChangeError", "FakeKfdError", "ProfileError", "RenderError", "ReportError", "SandboxError"),
+    "errors": (
+        "ChangeError",
+        "CrashError",
+        "FakeKfdError",
+        "ProfileError",
+        "RenderError",
+        "ReportError",
+        "SandboxError",
+    ),
     "importers": ("from_reports",),
     "kernel.truth": ("Gpu", "Skipped"),
     "kernel.verbs": ("Changes",),

@@ -27,6 +27,10 @@ class SandboxError(FakeKfdError):
     """A program cannot be run on a fake machine here."""
 
 
+class CrashError(FakeKfdError):
+    """A function's own process crashed, exited or ran out of time."""
+
+
 def os_error(number: int) -> OSError:
     """What the fake kernel answers a program with."""
     return OSError(number, os.strerror(number))

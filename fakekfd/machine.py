@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fakekfd.errors import ProfileError, printable
 from fakekfd.kernel.boot import boot
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
 Overrides = Mapping[str, object]
+_Result = TypeVar("_Result")
 
 
 class Machine(Observable):
@@ -88,6 +89,23 @@ class Machine(Observable):
         """Run a program on a fresh boot of this machine. Takes and returns what `subprocess.run` does."""
         with switched_on(self._state, commands, (options.get("env") or {}).get("PATH")) as running:
             return running.run(args, **options)
+
+    def call(
+        self,
+        function: Callable[..., _Result],
+        /,
+        *args: object,
+        timeout: float | None = None,
+        commands: Commands = "bundled",
+    ) -> _Result:
+        """Call a function in a process of its own, in which native code too sees a fresh boot of this machine.
+
+        Returns its result or raises its exception. Raises CrashError if that process dies or runs out of time.
+        """
+        with real_filesystem():
+            from fakekfd.native.calling import call
+
+            return call(self._state, commands, lambda: function(*args), timeout)
 
     @contextmanager
     def patch(

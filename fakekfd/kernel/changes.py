@@ -64,22 +64,26 @@ def _ecc_error(pci: str, correctable: int = 0, uncorrectable: int = 0, block: st
     return _on_card(events.ecc_error, pci, added=count)
 
 
-def _restrict(state: State, **access: Any) -> State:
+def _restrict(**access: Any) -> Event:
     """TOML and shells have no None, and say "all"."""
-    gpus, lifted = access.get("gpus", ()), {}
-    if gpus is None or gpus == "all":
-        lifted = {"gpus": None}
-        del access["gpus"]
-    elif isinstance(gpus, list):
+    lifted = {"gpus": None} if access.get("gpus", ()) in (None, "all") else {}
+    gpus = access.pop("gpus") if lifted or isinstance(access.get("gpus"), list) else None
+    changes = _ACCESS.parse_keys(access) | lifted
+
+    def restrict(state: State) -> State:
+        if not isinstance(gpus, list):
+            return events.restrict(state, changes)
         partitions = [{"render_minor": node.gpu.render_minor} for node in state.nodes if node.gpu]
-        access["gpus"] = [partitions.index(each) if each in partitions else each for each in gpus]
-    return events.restrict(state, _ACCESS.parse_keys(access) | lifted)
+        positions = [partitions.index(each) if each in partitions else each for each in gpus]
+        return events.restrict(state, changes | _ACCESS.parse_keys({"gpus": positions}))
+
+    return restrict
 
 
 def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[str, Any]) -> State:
     """Refuses a change that is impossible now, unless one that is waiting could enable it."""
     event = _event(change := Change(name, arguments))
-    if not state.triggers:
+    if not (state.triggers or state.timeline):
         event(state)
     return state._replace(triggers=(*state.triggers, Trigger(path, nth, change)))
 
@@ -121,7 +125,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "set_sensors": lambda pci, **given: _on_card(
         events.set_sensors, pci, readings=_SENSORS.parse_keys(given)
     ),
-    "restrict": _unchecked(_restrict),
+    "restrict": _restrict,
     # What programs do
     "remove_card": partial(_on_card, events.remove_card),
     "rescan": _unchecked(events.rescan),

@@ -1,0 +1,54 @@
+"""Puts a fork on a machine, where it stays a Python process."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from fakekfd.commands import programs
+from fakekfd.errors import SandboxError
+from fakekfd.kernel.state import State
+from fakekfd.live import Live
+from fakekfd.running import Commands, RunningMachine, _option
+from fakekfd.sandbox import support
+from fakekfd.tree.own import CONTROL
+
+
+class _Aboard(RunningMachine):
+    def run(
+        self, args: str | Sequence[str | os.PathLike[str]], **options: Any
+    ) -> subprocess.CompletedProcess[Any]:
+        return subprocess.run(args, **options)
+
+
+def prepare(state: State, commands: Commands) -> Live:
+    """Before the fork: raises for what cannot work, and imports what every fork would otherwise import anew."""
+    if os.path.exists(CONTROL):
+        raise SandboxError(
+            "this process is on a fake machine already, and native code can be on only one. "
+            "Leave out the outer `fakekfd run` or patch()"
+        )
+    support.check()
+    import fakekfd.inprocess.patching
+    import fakekfd.live.journal
+    import fakekfd.sandbox.entering  # noqa: F401
+
+    return Live(state, programs(_option("commands", Commands, commands), state))
+
+
+def board(live: Live) -> RunningMachine:
+    from fakekfd.inprocess.patching import _forget_uname, _take_variables
+    from fakekfd.sandbox.entering import Settings, enter
+
+    handlers = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
+    }
+    live.share()
+    enter(live, Settings())
+    for number, handler in handlers.items():
+        if handler is not None:
+            signal.signal(number, handler)
+    _take_variables()
+    _forget_uname()
+    return _Aboard(live)
