@@ -98,9 +98,9 @@ class Machine(Observable):
         timeout: float | None = None,
         commands: Commands = "bundled",
     ) -> _Result:
-        """Call a function in a process of its own, in which native code too sees a fresh boot of this machine.
+        """Call a function in a process of its own, where native code too sees a fresh boot of this machine.
 
-        Returns its result or raises its exception. Raises CrashError if that process dies or runs out of time.
+        Returns its result or raises its exception. Raises CrashError if that process dies or times out.
         """
         with real_filesystem():
             from fakekfd.native.calling import call

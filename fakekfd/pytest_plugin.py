@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fakekfd.plugin.testing import MachineTest
     from fakekfd.running import RunningMachine
 
-_TEST = pytest.StashKey["MachineTest"]()
+_TEST: "pytest.StashKey[MachineTest]" = pytest.StashKey()
 _TIME_LIMIT = pytest.StashKey[float]()  # pytest-timeout's
 
 
@@ -24,8 +24,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "kfd(*machines, kernel, overrides, subprocesses, commands, native, timeout): run the test on each fake "
-        "machine. A machine is a name, a pattern such as 'mi300*', the path of a profile, or a Machine.",
+        "kfd(*machines, kernel, overrides, subprocesses, commands, native, timeout): run the test on each "
+        "fake machine. A machine is a name, a pattern such as 'mi300*', the path of a profile, or a Machine.",
     )
 
 

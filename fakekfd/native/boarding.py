@@ -23,7 +23,7 @@ class _Aboard(RunningMachine):
 
 
 def prepare(state: State, commands: Commands) -> Live:
-    """Before the fork: raises for what cannot work, and imports what every fork would otherwise import anew."""
+    """Before the fork: raises for what cannot work, and imports what each fork would import anew."""
     if os.path.exists(CONTROL):
         raise SandboxError(
             "this process is on a fake machine already, and native code can be on only one. "

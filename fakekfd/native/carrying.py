@@ -32,10 +32,11 @@ def unpack(packed: Packed) -> BaseException:
             return whole
     known, pending = {}, [BaseException]
     while pending:
-        known[id(each := pending.pop()), each.__qualname__] = each
+        each = pending.pop()
+        known[id(each), each.__qualname__] = each
         pending += type.__subclasses__(each)
     kind = next(known[each] for each in packed.classes if each in known)
-    error = kind.__new__(kind, *packed.args)
+    error: BaseException = kind.__new__(kind, *packed.args)
     error.args = packed.args
     vars(error).update(packed.attributes)
     return error

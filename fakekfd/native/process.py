@@ -72,7 +72,7 @@ class Fork:
             self._channel.send(message)
 
     def receive(self, seconds: float | None, began: float) -> Any:
-        """Raises CrashError, to follow "the process", if it dies first or is not done `seconds` after `began`."""
+        """Raises CrashError, to follow "the process", if it dies first or `seconds` pass after `began`."""
         if self._channel.poll(seconds and max(began + seconds - time.monotonic(), 0)):
             with suppress(EOFError, ConnectionError):
                 return self._channel.recv()

@@ -1,7 +1,7 @@
 """A native test, as pytest's own process runs it.
 
-It forks in the `kfd` fixture, after the wider fixtures and before the test's own. Both processes then go through
-pytest's three phases in step: the fork does the work, and this one puts the fork's reports in place of its own.
+It forks in the `kfd` fixture, after the wider fixtures and before the test's own. Both processes then go
+through pytest's three phases in step: the fork does the work, and its reports replace those made here.
 """
 
 import time
@@ -65,7 +65,7 @@ class NativeTest(MachineTest):
             return self._inside.reported(report)
         forked, self._report = self._report, None
         if forked and not report.failed:  # a wider fixture may fail here, and print
-            forked.sections += report.sections
+            forked.sections += [each for each in report.sections if each[0].endswith(" teardown")]
             forked.start, forked.duration = report.start, report.duration
             return forked
         if forked and forked.failed and report.when == "teardown":

@@ -26,8 +26,8 @@ class MachineTest:
     def running(self) -> Iterator[RunningMachine]:
         if posix.access(CONTROL, 0):
             warnings.warn(
-                "fakekfd: native code in this process sees the machine of the outer `fakekfd run`, not the kfd "
-                "marker's. Run plain `pytest`, and give the marker native=True",
+                "fakekfd: native code in this process sees the machine of the outer `fakekfd run`, not the "
+                "kfd marker's. Run plain `pytest`, and give the marker native=True",
                 pytest.PytestWarning,
                 stacklevel=1,
             )

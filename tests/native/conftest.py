@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+HEADER = """
+import ctypes, logging, os, pathlib, subprocess, sys, time, unittest, warnings
+import pytest, fakekfd
+
+libc = ctypes.CDLL(None)
+NODES = b"/sys/class/kfd/kfd/topology/nodes"
+native = lambda *machines, **options: pytest.mark.kfd(*machines, native=True, **options)
+
+def gpus():
+    "As C counts them."
+    return sum(libc.access(b"%s/%d" % (NODES, node), 0) == 0 for node in range(1, 70))
+
+def note(text):
+    with open(pathlib.Path(__file__).with_name("notes"), "a") as file:
+        print(text, file=file)
+"""
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """Runs a test file in a new pytest. `project.notes()` gives the lines that it passed to `note`."""
+    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(source, *arguments):
+        pytester.makepyfile(test_project=HEADER + source)
+        return pytester.runpytest_subprocess("-v", "-p", "no:hypothesispytest", *arguments, timeout=300)
+
+    run.notes = lambda: (pytester.path / "notes").read_text().splitlines()
+    return run

@@ -1,0 +1,96 @@
+"""Real bindings, each of which initialises once for a process, on several machines in one run."""
+
+import pytest
+
+HIP = """
+def hip_count():
+    hip, count = ctypes.CDLL(os.environ["HIP_LIBRARY"]), ctypes.c_int()
+    hip.hipGetDeviceCount(ctypes.byref(count))
+    return count.value
+"""
+
+
+@pytest.fixture(autouse=True)
+def _libraries(tool, monkeypatch):
+    monkeypatch.setenv("HIP_LIBRARY", str(tool("rocm-6.3.3/lib/libamdhip64.so")))
+    monkeypatch.setenv("ROCM_PATH", str(tool("rocm-smi-7.0.2")))
+    monkeypatch.setenv("PYTHONPATH", str(tool("enumerators/pyrsmi").parent))
+
+
+def test_three_bindings_on_three_machines_and_a_segfault(project):
+    source = """
+import pyamdgpuinfo
+from pyrsmi import rocml
+
+pytestmark = native()
+COUNTS = {"rx6600-dual": 2, "wx9100-dual": 2, "mi210-8": 8, "rx580": 1, "rx7900xtx-igpu": 2, "mi300x": 1}
+on = lambda *names: pytest.mark.parametrize("kfd, count", [(name, COUNTS[name]) for name in names], indirect=["kfd"])
+
+@on("rx6600-dual", "mi210-8", "mi300x")
+def test_hip(kfd, count):
+    if count == 8:
+        kfd.unplug(kfd.gpus[3])
+        count = 7
+    assert hip_count() == count
+
+@on("rx6600-dual", "mi210-8", "mi300x")
+def test_pyrsmi(kfd, count):
+    rocml.smi_initialize()
+    assert rocml.smi_get_device_count() == count
+    assert rocml.smi_get_device_memory_total(0) == kfd.cards[0].vram_bytes
+    assert [rocml.smi_get_device_utilization(each) for each in range(count)] == [0] * count
+    kfd.set_sensors(kfd.cards[-1], busy_percent=77)
+    assert [rocml.smi_get_device_utilization(each) for each in range(count)] == [0] * (count - 1) + [77]
+
+@pytest.mark.kfd("rx580")
+def test_segfault():
+    ctypes.string_at(0)
+
+@on("rx580", "wx9100-dual", "rx7900xtx-igpu")
+def test_pyamdgpuinfo(kfd, count):
+    assert pyamdgpuinfo.detect_gpus() == count
+    found = {gpu.pci_slot: gpu for gpu in map(pyamdgpuinfo.get_gpu, range(count))}
+    assert {pci: gpu.memory_info["vram_size"] for pci, gpu in found.items()} == {
+        card.pci: card.vram_bytes for card in kfd.cards
+    }
+    kfd.set_sensors(kfd.cards[0], temperature=88)
+    assert found[kfd.cards[0].pci].query_temperature() == 88
+"""
+    result = project(HIP + source, "-n", "2")
+    result.assert_outcomes(passed=9, failed=1)
+    result.stdout.fnmatch_lines(["*_ test_segfault _*", "*crashed with signal 11*"])
+
+
+@pytest.mark.parametrize("loaded", ["at import", "by the plain test"])
+def test_a_plain_test_that_uses_a_library_gets_advice_and_spoils_no_other(project, loaded):
+    source = """
+@pytest.fixture(scope="session")
+def wide():
+    note("up")
+    yield
+    note("down")
+
+def test_unrelated(wide):
+    pass
+
+@native("rx6600-dual")
+def test_before(wide):
+    assert hip_count() == 2
+
+@pytest.mark.kfd("mi210-8")
+def test_plain():
+    assert hip_count() == 1000
+
+@native("rx6600-dual")
+def test_after(wide):
+    assert hip_count() == 2
+
+@native("rx580")
+def test_crash_after():
+    os.abort()
+"""
+    result = project(HIP + 'ctypes.CDLL(os.environ["HIP_LIBRARY"])\n' * (loaded == "at import") + source)
+    result.assert_outcomes(passed=3, failed=2)
+    advice = "This process has loaded libamdhip64.so*unless the kfd marker has native=True."
+    result.stdout.fnmatch_lines(["*_ test_plain _*", advice, "*crashed with signal 6*"])
+    assert project.notes() == ["up", "up", "down", "down"]
