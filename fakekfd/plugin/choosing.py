@@ -17,7 +17,7 @@ def machine_test(request: pytest.FixtureRequest, time_limit: float | None) -> Ma
         if not isinstance(options.get("native", False), bool):
             raise FakeKfdError(f"native is True or False, not {options['native']!r}")
         if not marker.is_native(options, item.config):
-            if "timeout" in options:
+            if "timeout" in options and "native" not in options:
                 raise FakeKfdError("only a test with native=True can have a timeout")
             return MachineTest(item, machine, options)
         if options.get("subprocesses", "sandbox") != "sandbox":

@@ -1,6 +1,7 @@
 """From a test's `kfd` markers to its machine."""
 
 import os
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
 
 _LOAD_OPTIONS = ("kernel", "overrides")
 PATCH_OPTIONS = ("subprocesses", "commands")
-_OPTIONS = (*_LOAD_OPTIONS, *PATCH_OPTIONS, "native", "timeout")
+_NATIVE_OPTIONS = ("native", "timeout")
+_OPTIONS = (*_LOAD_OPTIONS, *PATCH_OPTIONS, *_NATIVE_OPTIONS)
 
 
 class Choice:
@@ -31,19 +33,23 @@ class Choice:
 
 
 def _marks(node: Any) -> list[pytest.Mark]:
-    """The markers of the nearest level that names machines, with the options of any nearer still."""
+    """The markers of the nearest level that names machines, with the options of any nearer still.
+
+    How a test runs is also inherited from farther ones.
+    """
     marks: list[pytest.Mark] = []
     nearer: dict[str, Any] = {}
+    farther: dict[str, Any] = {}
     level = None
     for owner, mark in node.iter_markers_with_node("kfd"):
         if level is not None and owner is not level:
-            break
-        if mark.args:
+            farther = {**among(mark.kwargs, _NATIVE_OPTIONS), **farther}
+        elif mark.args:
             level = owner
             marks.insert(0, mark)
         else:
             nearer = {**mark.kwargs, **nearer}
-    options = [pytest.mark.kfd(*mark.args, **{**mark.kwargs, **nearer}).mark for mark in marks]
+    options = [pytest.mark.kfd(*mark.args, **{**farther, **mark.kwargs, **nearer}).mark for mark in marks]
     return options or [pytest.mark.kfd(**nearer).mark]
 
 
@@ -71,8 +77,13 @@ def is_native(options: dict[str, Any], config: pytest.Config) -> bool:
 
 
 def may_be_native(item: pytest.Item) -> bool:
-    """Before its fixture has chosen among its markers."""
-    return any(is_native(dict(mark.kwargs), item.config) for mark in _marks(item))
+    """As far as can be told before it runs."""
+    given = getattr(getattr(item, "callspec", None), "params", {}).get("kfd")
+    if given is None and not item.get_closest_marker("kfd"):
+        return False
+    return is_native(
+        given.options if isinstance(given, Choice) else dict(_marks(item)[0].kwargs), item.config
+    )
 
 
 def _is_pattern(given: object) -> bool:
@@ -148,7 +159,7 @@ def loaded(choice: Choice, node: Any) -> "Machine":
     return load(own.get(name, source), **options)
 
 
-def among(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def among(options: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
 
 

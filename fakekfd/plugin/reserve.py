@@ -22,9 +22,7 @@ class Reserve:
         """Does nothing where all tests are native."""
         self.parent: Parent | None = None  # in a fork of the copy
         self._positions = {item: position for position, item in enumerate(session.items)}
-        self._plain = {
-            item for item in session.items if not (item.get_closest_marker("kfd") and may_be_native(item))
-        }
+        self._plain = {item for item in session.items if not may_be_native(item)}
         if not self._plain or not os.path.exists("/proc/self/maps"):
             return
         self._items, config = session.items[:], session.config

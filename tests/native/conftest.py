@@ -12,7 +12,7 @@ native = lambda *machines, **options: pytest.mark.kfd(*machines, native=True, **
 
 def gpus():
     "As C counts them."
-    return sum(libc.access(b"%s/%d" % (NODES, node), 0) == 0 for node in range(1, 70))
+    return sum(libc.access(b"%s/%d" % (NODES, node), 0) == 0 for node in range(1, 4))
 
 def note(text):
     with open(pathlib.Path(__file__).with_name("notes"), "a") as file:

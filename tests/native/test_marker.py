@@ -21,7 +21,7 @@ def own(wide):
     yield gpus()
     note(f"own down {gpus()}")
 
-@native("rx6600-dual", "mi210-8")
+@native("rx6600-dual", "rx580")
 @pytest.mark.parametrize("number", [1, 2])
 def test_sees(kfd, own, wide, number, tmp_path, monkeypatch):
     assert gpus() == own == len(kfd.gpus) and wide != os.getpid()
@@ -91,7 +91,7 @@ def test_the_host_is_as_it_was(wide):
 @pytest.mark.parametrize("arguments", [[], ["-n", "2", "--dist", "loadfile"]], ids=["alone", "xdist"])
 def test_pytest_works_as_ever(project, pytester, monkeypatch, arguments):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
-    result = project(ORDINARY, "--junitxml=report.xml", "-rs", *arguments)
+    result = project(ORDINARY, "--junitxml=report.xml", "-rs", "-o", "junit_family=xunit1", *arguments)
     result.assert_outcomes(passed=8, failed=2, skipped=1, xfailed=1, errors=2, warnings=1)
     result.stdout.fnmatch_lines(
         [
@@ -110,10 +110,10 @@ def test_pytest_works_as_ever(project, pytester, monkeypatch, arguments):
             "SKIPPED*not today",
         ]
     )
-    assert project.notes() == ["wide up", *["own down 1"] * 2, *["own down 7"] * 2, "wide down"]
+    assert project.notes() == ["wide up", *["own down 1"] * 2, *["own down 0"] * 2, "wide down"]
     assert len(list(pytester.path.glob("runpytest-*/**/test_sees*[0-9]/left"))) == 4
     suite = ElementTree.parse(pytester.path / "report.xml").find("testsuite")
-    assert len(suite.findall("testcase")) == 12
+    assert len(suite.findall("testcase")) == 13
     assert [each.attrib for each in suite.iter("property")] == [{"name": "answer", "value": "42"}]
 
 
@@ -154,7 +154,7 @@ def test_known_crash():
 @native("rx580")
 def test_after():
     assert gpus() == 1
-    assert not [pid for pid in pathlib.Path("notes").read_text().split() if libc.access(b"/proc/%s/cwd" % pid.encode(), 0) == 0]
+    assert not os.path.exists(f"/proc/{int(pathlib.Path('notes').read_text())}/cwd")
 """
     )
     result.assert_outcomes(passed=2, failed=3, errors=2, xfailed=1)

@@ -23,18 +23,16 @@ import pyamdgpuinfo
 from pyrsmi import rocml
 
 pytestmark = native()
-COUNTS = {"rx6600-dual": 2, "wx9100-dual": 2, "mi210-8": 8, "rx580": 1, "rx7900xtx-igpu": 2, "mi300x": 1}
-on = lambda *names: pytest.mark.parametrize("kfd, count", [(name, COUNTS[name]) for name in names], indirect=["kfd"])
 
-@on("rx6600-dual", "mi210-8", "mi300x")
-def test_hip(kfd, count):
-    if count == 8:
+@pytest.mark.kfd("rx6600-dual", "mi210-8", "mi300x")
+def test_hip(kfd):
+    if len(kfd.gpus) == 8:
         kfd.unplug(kfd.gpus[3])
-        count = 7
-    assert hip_count() == count
+    assert hip_count() == len(kfd.gpus) in (1, 2, 7)
 
-@on("rx6600-dual", "mi210-8", "mi300x")
-def test_pyrsmi(kfd, count):
+@pytest.mark.kfd("rx6600-dual", "mi210-8", "mi300x")
+def test_pyrsmi(kfd):
+    count = len(kfd.cards)
     rocml.smi_initialize()
     assert rocml.smi_get_device_count() == count
     assert rocml.smi_get_device_memory_total(0) == kfd.cards[0].vram_bytes
@@ -46,13 +44,13 @@ def test_pyrsmi(kfd, count):
 def test_segfault():
     ctypes.string_at(0)
 
-@on("rx580", "wx9100-dual", "rx7900xtx-igpu")
-def test_pyamdgpuinfo(kfd, count):
+@pytest.mark.kfd("rx580", "wx9100-dual", "rx7900xtx-igpu")
+def test_pyamdgpuinfo(kfd):
+    count = len(kfd.cards)
     assert pyamdgpuinfo.detect_gpus() == count
     found = {gpu.pci_slot: gpu for gpu in map(pyamdgpuinfo.get_gpu, range(count))}
-    assert {pci: gpu.memory_info["vram_size"] for pci, gpu in found.items()} == {
-        card.pci: card.vram_bytes for card in kfd.cards
-    }
+    for card in kfd.cards:  # amdgpu keeps some for page tables
+        assert 0 <= card.vram_bytes - found[card.pci].memory_info["vram_size"] < 64 << 20
     kfd.set_sensors(kfd.cards[0], temperature=88)
     assert found[kfd.cards[0].pci].query_temperature() == 88
 """
