@@ -1,5 +1,6 @@
 """Makes a timeline's changes on time, for those who wait for one and so look at nothing."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ from fakekfd.live import Live
 
 @contextmanager
 def keeping_time(live: Live) -> Iterator[None]:
-    """One process of a machine does this. Without a timeline it costs nothing."""
+    """A thread for this process; a supervisor has a Chore. Without a timeline it costs nothing."""
     if not live.state.timeline:
         yield
         return
@@ -33,3 +34,15 @@ def keeping_time(live: Live) -> Iterator[None]:
         changed.set()
         thread.join()
         live.listeners.remove(changed.set)
+
+
+class NextEvent:
+    """A Chore."""
+
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self.deadline: float | None = None
+
+    def work(self) -> None:
+        left = self._live.until_next_event() if self._live.state.timeline else None
+        self.deadline = None if left is None else time.monotonic() + left

@@ -38,17 +38,17 @@ def prepare(state: State, commands: Commands) -> Live:
 
 
 def board(live: Live) -> RunningMachine:
-    from fakekfd.inprocess.patching import _forget_uname, _take_variables
+    from fakekfd.inprocess.patching import _forget_uname, _set_runtime_variables
     from fakekfd.sandbox.entering import Settings, enter
 
     handlers = {
         number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
     }
     live.share()
-    enter(live, Settings())
+    enter(live, Settings(shares_memory=True))
     for number, handler in handlers.items():
         if handler is not None:
             signal.signal(number, handler)
-    _take_variables()
+    _set_runtime_variables({})
     _forget_uname()
     return _Aboard(live)

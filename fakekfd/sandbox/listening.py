@@ -2,23 +2,22 @@
 
 import errno
 import os
-import signal
 import socket
 import stat
 import struct
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 
+from fakekfd.control.asking import connected
 from fakekfd.control.requests import LONGEST, answer
 from fakekfd.errors import SandboxError, printable
-from fakekfd.live import Live
+from fakekfd.sandbox.supervisor import Supervisor
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid and gid
-_PATIENCE = 30  # seconds, for a client to say what it wants
+_PATIENCE = 5  # seconds, for a client to take its reply
 
 
-class Listener:
+class ControlSocket:
     """Made before the program starts, so that a path that is taken stops the run."""
 
     def __init__(self, path: str) -> None:
@@ -36,15 +35,11 @@ class Listener:
         self._inode = os.lstat(self._name, dir_fd=self._folder).st_ino
         self.descriptors = (self._socket.fileno(), self._folder)
 
-    @contextmanager
-    def serving(self, live: Live) -> Iterator[None]:
-        threading.Thread(target=self._accept, args=(live,), daemon=True).start()
-        try:
-            yield
-        finally:
-            self.remove()
+    def start(self, supervisor: Supervisor) -> None:
+        self._socket.setblocking(False)
+        supervisor.watch(self._socket.fileno(), partial(self._accept, supervisor))
 
-    def remove(self) -> None:
+    def stop(self) -> None:
         """Leaves alone whatever has taken its name."""
         with suppress(OSError):
             if os.lstat(self._name, dir_fd=self._folder).st_ino == self._inode:
@@ -66,23 +61,30 @@ class Listener:
         with suppress(FileNotFoundError):
             found = os.lstat(path)
             if stat.S_ISSOCK(found.st_mode) and found.st_uid == os.geteuid():
-                from fakekfd.control.asking import connected
-
                 try:
                     connected(path).close()
                 except ConnectionRefusedError:
                     os.unlink(path)
 
-    def _accept(self, live: Live) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        while True:
+    def _accept(self, supervisor: Supervisor) -> None:
+        with suppress(OSError):  # it has given up
             connection, _ = self._socket.accept()
-            threading.Thread(target=_converse, args=(live, connection), daemon=True).start()
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if _CREDENTIALS.unpack(peer)[1] in (0, os.geteuid()):
+                supervisor.watch(connection.fileno(), partial(_hear, supervisor, connection, bytearray()))
+            else:
+                connection.close()
 
 
-def _converse(live: Live, connection: socket.socket) -> None:
-    with connection, connection.makefile("rb") as stream, suppress(OSError):
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        if _CREDENTIALS.unpack(peer)[1] in (0, os.geteuid()):
-            connection.settimeout(_PATIENCE)
-            connection.sendall(answer(live, stream.readline(LONGEST + 1))[1])
+def _hear(supervisor: Supervisor, connection: socket.socket, heard: bytearray) -> None:
+    """A client that is slow to ask holds nobody up."""
+    with suppress(OSError):
+        connection.settimeout(_PATIENCE)
+        heard += (data := connection.recv(LONGEST))
+        if data and b"\n" not in data and len(heard) <= LONGEST:
+            return
+        _, reply = answer(supervisor.run.live, bytes(heard.partition(b"\n")[0]))
+        supervisor.run.settle()
+        connection.sendall(reply)
+    supervisor.unwatch(connection.fileno())
+    connection.close()
