@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from fakekfd.errors import FakeKfdError, printable
 from fakekfd.fuzzing.search import Finding
-from fakekfd.fuzzing.trial import TRUTH_VARIABLE, Failure, Trial, truth_text
+from fakekfd.fuzzing.trial import Failure, Trial, truth_text
 from fakekfd.fuzzing.wording import faults_in_words
 from fakekfd.fuzzing.workers import Workers
 from fakekfd.profile.writing import KeyPath, to_toml
+from fakekfd.tree.own import TRUTH_VARIABLE
 
 _DEFAULT_OUTPUT = "fakekfd-failure.toml"
 _WIDEST_LINE = 300

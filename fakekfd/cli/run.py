@@ -8,11 +8,13 @@ from fakekfd import commands
 from fakekfd.cli.options import add_profile_options, chosen_machine
 from fakekfd.live import Live
 from fakekfd.sandbox import support
+from fakekfd.tree.own import TRUTH, TRUTH_VARIABLE
 
 EXAMPLES = """\
   fakekfd run b550-3gpu -- rocminfo
   fakekfd run mi300x-8 --trace -- ./my-detector --verbose
   fakekfd run bug.toml --kernel 6.12 -- bash
+  fakekfd run mi300x-8 --control rig -- ./daemon
 
 The exit status is the command's own; 125 if fakekfd fails, 126 if the command
 cannot be run, and 127 if it is not found.
@@ -32,6 +34,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="auto",
         metavar="|".join(commands.MODES),
         help="which rocminfo, clinfo and dmesg exist; auto, the default, adds stand-ins for missing ones",
+    )
+    parser.add_argument(
+        "--control",
+        metavar="PATH",
+        help="make a socket here, through which `fakekfd ctl` changes the machine",
     )
     # PARSER takes one word and all that follow it as they are, the command's own `--` included.
     parser.add_argument(
@@ -53,8 +60,19 @@ def main(arguments: argparse.Namespace) -> int:
             print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 
-    environment = entering.own_environment()
+    truth = f"{TRUTH_VARIABLE}=".encode()
+    environment = [each for each in entering.own_environment() if not each.startswith(truth)]
     if os.getpid() == 1:
         entering.step_aside_as_init()
-    entering.enter(live, entering.Settings(trace=arguments.trace))
-    entering.execute(command[0], command, environment)
+    control = None
+    if arguments.control is not None:
+        from fakekfd.sandbox.listening import ControlSocket
+
+        control = ControlSocket(arguments.control)
+    try:
+        entering.enter(live, entering.Settings(trace=arguments.trace, service=control))
+    except BaseException:
+        if control:
+            control.stop()
+        raise
+    entering.execute(command[0], command, [*environment, truth + TRUTH.encode()])

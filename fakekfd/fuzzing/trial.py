@@ -11,9 +11,8 @@ from fakekfd.fuzzing import crashes
 from fakekfd.fuzzing.forking import CANNOT_START, run_forked
 from fakekfd.machine import Machine
 from fakekfd.profile.values import shown
+from fakekfd.tree.own import TRUTH_VARIABLE
 from fakekfd.tree.truth import json_text
-
-TRUTH_VARIABLE = "FAKEKFD_TRUTH"
 
 _KEPT_LINES = 12
 _LONGEST_REPORT = 1000

@@ -13,7 +13,7 @@ import sys
 from _socket import SCM_RIGHTS, SOL_SOCKET, socket, socketpair
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from fakekfd.errors import os_error
 from fakekfd.live import Live
@@ -31,10 +31,20 @@ _PR_SET_NAME, _PR_SET_PTRACER = 15, 0x59616D61
 _NUMBER_BYTES = 4
 
 
+class Service(Protocol):
+    """Something else that the supervisor does, for as long as it runs."""
+
+    descriptors: tuple[int, ...]
+
+    def start(self, supervisor: Supervisor, run: Run) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 class Settings(NamedTuple):
     trace: bool = False
     lifeline: int | None = None  # see Sandbox
-    descriptors: tuple[int, ...] = ()  # others that the supervisor needs, beside the journal's
+    service: Service | None = None
     shares_memory: bool = False  # /dev/shm is the host's, apart from ROCm's files
 
 
@@ -135,7 +145,8 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
     live.listeners.clear()
     run = Run(live, Trace() if settings.trace else None, messenger, settings.shares_memory)
     journal = live.journal.descriptors if live.journal else ()
-    _detach({channel.fileno(), messenger.descriptor, settings.lifeline, *settings.descriptors, *journal})
+    served = settings.service.descriptors if settings.service else ()
+    _detach({channel.fileno(), messenger.descriptor, settings.lifeline, *served, *journal})
     if _receive(channel) is None:
         return
     try:
@@ -146,6 +157,13 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
         _send(channel, error.errno or errno.EPERM)
         return
     supervisor = Supervisor(run, program, settings.lifeline)
+    if settings.service:
+        settings.service.start(supervisor, run)
+    if live.state.timeline:
+        from fakekfd.live.timer import NextEvent
+
+        run.chores.insert(0, NextEvent(live))
+        run.stir()
     messenger.start_watchdog()
     _send(channel, 0)
     _lift_limits()
@@ -155,6 +173,8 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
     finally:
         messenger.stop_watchdog()
         run.scratch.remove()
+        if settings.service:
+            settings.service.stop()
     if run.trace:
         messenger.write(run.trace.report(live.missed))
 

@@ -11,6 +11,7 @@ from functools import partial
 from fakekfd.control.asking import connected
 from fakekfd.control.requests import LONGEST, answer
 from fakekfd.errors import SandboxError, printable
+from fakekfd.sandbox.call import Run
 from fakekfd.sandbox.supervisor import Supervisor
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid and gid
@@ -33,11 +34,11 @@ class ControlSocket:
             cause = "it exists. Choose another path" if taken else error.strerror
             raise SandboxError(f"--control {printable(path)}: {cause}") from None
         self._inode = os.lstat(self._name, dir_fd=self._folder).st_ino
-        self.descriptors = (self._socket.fileno(), self._folder)
+        self.descriptors: tuple[int, ...] = (self._socket.fileno(), self._folder)
 
-    def start(self, supervisor: Supervisor) -> None:
+    def start(self, supervisor: Supervisor, run: Run) -> None:
         self._socket.setblocking(False)
-        supervisor.watch(self._socket.fileno(), partial(self._accept, supervisor))
+        supervisor.watch(self._socket.fileno(), partial(self._accept, supervisor, run))
 
     def stop(self) -> None:
         """Leaves alone whatever has taken its name."""
@@ -66,25 +67,27 @@ class ControlSocket:
                 except ConnectionRefusedError:
                     os.unlink(path)
 
-    def _accept(self, supervisor: Supervisor) -> None:
+    def _accept(self, supervisor: Supervisor, run: Run) -> None:
         with suppress(OSError):  # it has given up
             connection, _ = self._socket.accept()
             peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             if _CREDENTIALS.unpack(peer)[1] in (0, os.geteuid()):
-                supervisor.watch(connection.fileno(), partial(_hear, supervisor, connection, bytearray()))
+                supervisor.watch(
+                    connection.fileno(), partial(_hear, supervisor, run, connection, bytearray())
+                )
             else:
                 connection.close()
 
 
-def _hear(supervisor: Supervisor, connection: socket.socket, heard: bytearray) -> None:
+def _hear(supervisor: Supervisor, run: Run, connection: socket.socket, heard: bytearray) -> None:
     """A client that is slow to ask holds nobody up."""
     with suppress(OSError):
         connection.settimeout(_PATIENCE)
         heard += (data := connection.recv(LONGEST))
         if data and b"\n" not in data and len(heard) <= LONGEST:
             return
-        _, reply = answer(supervisor.run.live, bytes(heard.partition(b"\n")[0]))
-        supervisor.run.settle()
+        _, reply = answer(run.live, bytes(heard.partition(b"\n")[0]))
+        run.settle()
         connection.sendall(reply)
     supervisor.unwatch(connection.fileno())
     connection.close()

@@ -49,7 +49,8 @@ def shell_behind(control):
 def test_the_truth_is_what_show_prints_and_follows_changes():
     shown = json.loads(command("show", "rx6600-dual", "--json").stdout)
     script = """cp "$FAKEKFD_TRUTH" boot; fakekfd ctl status --json > status
-        fakekfd ctl set_sensors 03:00.0 busy-percent=77 'vram_used=2 GiB'; cp "$FAKEKFD_TRUTH" later; ls -a /dev"""
+        fakekfd ctl set_sensors 03:00.0 busy-percent=77 'vram_used=2 GiB'
+        cp "$FAKEKFD_TRUTH" later; ls -a /dev"""
     assert "fakekfd" not in inside(script).stdout
     boot, status, later = (json.loads(Path(name).read_text()) for name in ("boot", "status", "later"))
     assert boot == shown == {key: status[key] for key in shown}
@@ -83,7 +84,8 @@ def test_from_outside_until_the_run_ends(tmp_path):
         silent.connect("rig")
         assert command("ctl", "--control", control, "set-sensors", A, "temperature=101").returncode == 0
         assert say("cat /sys/class/hwmon/hwmon0/temp1_input") == "101000"
-        assert f"{A}  AMD Radeon RX 6600: amdgpu, 101 C" in say("fakekfd ctl --control rig status | grep 03:")
+        status = say(f"fakekfd ctl --control {control} status | grep 03: || echo")
+        assert f"{A}  AMD Radeon RX 6600: amdgpu, 101 C" in status
         second = command("run", "--control", control, "rx580", "--", "true")
         assert (second.returncode, "it exists" in second.stderr) == (125, True)
     assert os.listdir(folder) == []
