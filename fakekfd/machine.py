@@ -32,7 +32,9 @@ class Machine(Observable):
 
     def __init__(self, table: ProfileTable, name: str | None = None, replay: list[str] | None = None) -> None:
         try:
-            if isinstance(table, dict) and "extends" in table:
+            if not isinstance(table, dict):
+                raise Invalid(f"{shown(table)} is not a table of keys")
+            if "extends" in table:
                 raise Invalid("this key is not followed here", "extends")
             with real_filesystem():
                 self._boot(table, name, replay)

@@ -60,8 +60,9 @@ def main(arguments: argparse.Namespace) -> int:
             print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 
-    truth = f"{TRUTH_VARIABLE}=".encode()
-    environment = [each for each in entering.own_environment() if not each.startswith(truth)]
+    environment = entering.own_environment()
+    if TRUTH_VARIABLE not in os.environ:
+        environment.append(f"{TRUTH_VARIABLE}={TRUTH}".encode())
     if os.getpid() == 1:
         entering.step_aside_as_init()
     control = None
@@ -75,4 +76,4 @@ def main(arguments: argparse.Namespace) -> int:
         if control:
             control.stop()
         raise
-    entering.execute(command[0], command, [*environment, truth + TRUTH.encode()])
+    entering.execute(command[0], command, environment)
