@@ -13,7 +13,7 @@ from fakekfd.tree.hwmon import hwmon_path
 from fakekfd.tree.sysfs import pci_path
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Card:
     """A card that is plugged in, whether or not KFD has a node for it. More fields may be added.
 
