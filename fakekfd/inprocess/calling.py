@@ -6,7 +6,7 @@ import posix
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from fakekfd import drivers
 from fakekfd.anonymous import anonymous_file
@@ -51,7 +51,9 @@ class OwnCalls:
 
     def finish(self, wait: Wait, give_up_at: float | None = None) -> int | None:
         """None if the patch ends first, or that time comes."""
-        with closing(Following(self._live)), self._turn:
+        with ExitStack() as stack, self._turn:
+            if not self._closed:  # or its journal would be closed too
+                stack.enter_context(closing(Following(self._live)))
             while (result := wait.poll()) is None:
                 try:
                     if self._closed or (give_up_at is not None and time.monotonic() >= give_up_at):

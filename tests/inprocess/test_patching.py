@@ -115,6 +115,14 @@ def test_a_lazy_module_is_not_loaded(b550, tmp_path, monkeypatch):
             assert nodes() == 4
 
 
+def test_a_proxy_is_not_asked_for_its_attributes(b550, monkeypatch):
+    module = type(sys)("proxies")
+    exec("class Proxy:\n    __dict__ = property(lambda self: 1 / 0)\nrequest = Proxy()", vars(module))
+    monkeypatch.setitem(sys.modules, "proxies", module)
+    with b550.patch():
+        assert os.path.exists("/sys/class/kfd")
+
+
 def test_a_reference_that_outlives_the_patch_sees_the_host(b550):
     with b550.patch():
         kept = os.uname
