@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fakekfd.importers import from_reports
     from fakekfd.kernel.truth import Gpu, Skipped
     from fakekfd.kernel.verbs import Changes
+    from fakekfd.launches import KernelLaunch
     from fakekfd.machine import Machine, from_dict, load, loads, patch, render
     from fakekfd.running import RunningMachine
     from fakekfd.tree.truth import Card
@@ -29,6 +30,7 @@ __all__ = [
     "CrashError",
     "FakeKfdError",
     "Gpu",
+    "KernelLaunch",
     "Machine",
     "ProfileError",
     "RenderError",
@@ -58,6 +60,7 @@ _HOMES = {
     "importers": ("from_reports",),
     "kernel.truth": ("Gpu", "Skipped"),
     "kernel.verbs": ("Changes",),
+    "launches": ("KernelLaunch",),
     "machine": ("Machine", "from_dict", "load", "loads", "patch", "render"),
     "running": ("RunningMachine",),
     "tree.truth": ("Card",),

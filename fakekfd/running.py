@@ -21,6 +21,7 @@ from fakekfd.unfaked import real_filesystem
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
+    from fakekfd.launches import KernelLaunch
     from fakekfd.sandbox.launch import Sandbox
     from fakekfd.sandbox.spawning import Launch
     from fakekfd.tree.truth import Card
@@ -89,6 +90,14 @@ class RunningMachine(Observable, Changes):
     def missed(self) -> list[str]:
         """Paths and ioctls that were asked for and that the fake lacks."""
         return self._live.missed
+
+    @property
+    def launches(self) -> list[KernelLaunch]:
+        """The kernels that programs launched, in order: each process's first 1,000, and 10,000 at most."""
+        with real_filesystem():
+            from fakekfd.launches import KernelLaunch
+
+        return [KernelLaunch(**record._asdict()) for record in self._state.launches]
 
     def run(self, args: str | Sequence[str | os.PathLike[str]], **options: Any) -> CompletedProcess[Any]:
         """Run a program on this machine. Takes and returns what `subprocess.run` does."""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fakekfd.errors import ChangeError
-from fakekfd.kernel import events, opening, processes
+from fakekfd.kernel import events, launches, opening, processes
 from fakekfd.kernel.state import Change, EccCount, State, Trigger
 from fakekfd.profile.schema import PARTITION, Access, Sensors
 from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Table
@@ -139,6 +139,10 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "open_kfd": _unchecked(processes.open_kfd),
     "use_vram": _unchecked(processes.use_vram),
     "exit_process": _unchecked(processes.exit_process),
+    "launch": _unchecked(launches.launch),
+    "page_fault": lambda pci, **fault: partial(
+        launches.page_fault, card=_parsed("pci", ADDRESS, pci), **fault
+    ),
     # Changes that wait for a read, or for their time
     "next_timed": _unchecked(_next_timed),
     "schedule": _unchecked(_schedule),

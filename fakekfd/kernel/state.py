@@ -154,6 +154,17 @@ class Process(NamedTuple):
     vram: Mapping[int, int]  # bytes allocated, by gpu_id
 
 
+class LaunchRecord(NamedTuple):
+    """A kernel that a program launched. Its sizes count work-items."""
+
+    pid: int
+    pci: str
+    gpu_id: int
+    name: str | None
+    grid: tuple[int, ...]
+    workgroup: tuple[int, ...]
+
+
 class Change(NamedTuple):
     """A row of `changes`, with arguments that JSON can hold."""
 
@@ -206,6 +217,7 @@ class State(NamedTuple):
     timeline: tuple[Timed, ...] = ()  # what is still to come, earliest first
     overtaken: tuple[str, ...] = ()  # changes that waited, and were impossible when their turn came
     name: str | None = None  # the machine's
+    launches: tuple[LaunchRecord, ...] = ()
 
     def granted(self, render_minor: int) -> bool:
         return self.granted_minors is None or render_minor in self.granted_minors

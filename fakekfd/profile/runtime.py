@@ -48,3 +48,6 @@ class Runtime(NamedTuple):
     misreport: Annotated[
         tuple[Misreport, ...], Several(Table(Misreport), 1024), "Figures a runtime got wrong; later wins."
     ] = ()
+    kernels: Annotated[
+        str, Choice("skip", "fail"), "A program's own kernel completes without effect, or is a GPU fault."
+    ] = "skip"

@@ -1,7 +1,10 @@
 """What `--trace` reports."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from fakekfd.kernel.launches import described
+from fakekfd.kernel.state import LaunchRecord
 
 
 class Trace:
@@ -10,13 +13,15 @@ class Trace:
         self.paths: Counter[str] = Counter()
         self.ioctls: Counter[str] = Counter()
 
-    def report(self, missed: list[str]) -> str:
+    def report(self, missed: list[str], launches: Sequence[LaunchRecord]) -> str:
         sections: dict[str, Mapping[str, int]] = {
             "missed (asked for, and not on this machine)": dict.fromkeys(missed, 1),
             "commands": self.commands,
             "paths": self.paths,
             "ioctls": self.ioctls,
         }
+        if launches:
+            sections["kernels (launched, and not executed)"] = Counter(map(described, launches))
         lines = []
         for title, counts in sections.items():
             lines.append(f"fakekfd: {title}:{'' if counts else ' none'}")

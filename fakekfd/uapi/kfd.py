@@ -18,6 +18,22 @@ class CreateQueueArgs(Structure):
     )
 
 
+class DestroyQueueArgs(Structure):
+    _fields_ = u32("queue_id pad")
+
+
+class UpdateQueueArgs(Structure):
+    _fields_ = u64("ring_base_address") + u32("queue_id ring_size queue_percentage queue_priority")
+
+
+class SetCuMaskArgs(Structure):
+    _fields_ = u32("queue_id num_cu_mask") + u64("cu_mask_ptr")
+
+
+class AllocQueueGwsArgs(Structure):
+    _fields_ = u32("queue_id num_gws first_gws pad")
+
+
 class SetMemoryPolicyArgs(Structure):
     _fields_ = u64("alternate_aperture_base alternate_aperture_size") + u32(
         "gpu_id default_policy alternate_policy"
@@ -58,11 +74,17 @@ class HwExceptionData(Structure):
     _fields_ = u32("reset_type reset_cause memory_lost gpu_id")
 
 
+class MemoryExceptionData(Structure):
+    """Its first four fields are those of `failure`."""
+
+    _fields_ = u32("NotPresent ReadOnly NoExecute imprecise") + u64("va") + u32("gpu_id ErrorType")
+
+
 class _EventPayload(Union):
     _fields_ = (
         fields(HwExceptionData, "hw_exception_data")
         + u64("last_event_age")
-        + fields(c_int32 * 8, "memory_exception_data")
+        + fields(MemoryExceptionData, "memory_exception_data")
     )
 
 
@@ -127,11 +149,11 @@ _BOTH = READ | WRITE
 
 GET_VERSION = request(READ, "K", 0x01, GetVersionArgs)
 CREATE_QUEUE = request(_BOTH, "K", 0x02, CreateQueueArgs)
-DESTROY_QUEUE = request(_BOTH, "K", 0x03, 8)
+DESTROY_QUEUE = request(_BOTH, "K", 0x03, DestroyQueueArgs)
 SET_MEMORY_POLICY = request(WRITE, "K", 0x04, SetMemoryPolicyArgs)
 GET_CLOCK_COUNTERS = request(_BOTH, "K", 0x05, GetClockCountersArgs)
 GET_PROCESS_APERTURES = request(READ, "K", 0x06, GetProcessAperturesArgs)
-UPDATE_QUEUE = request(WRITE, "K", 0x07, 24)
+UPDATE_QUEUE = request(WRITE, "K", 0x07, UpdateQueueArgs)
 CREATE_EVENT = request(_BOTH, "K", 0x08, CreateEventArgs)
 DESTROY_EVENT = request(WRITE, "K", 0x09, SetEventArgs)
 SET_EVENT = request(WRITE, "K", 0x0A, SetEventArgs)
@@ -146,11 +168,11 @@ ALLOC_MEMORY_OF_GPU = request(_BOTH, "K", 0x16, AllocMemoryOfGpuArgs)
 FREE_MEMORY_OF_GPU = request(WRITE, "K", 0x17, FreeMemoryOfGpuArgs)
 MAP_MEMORY_TO_GPU = request(_BOTH, "K", 0x18, MapMemoryToGpuArgs)
 UNMAP_MEMORY_FROM_GPU = request(_BOTH, "K", 0x19, MapMemoryToGpuArgs)
-SET_CU_MASK = request(WRITE, "K", 0x1A, 16)
+SET_CU_MASK = request(WRITE, "K", 0x1A, SetCuMaskArgs)
 GET_QUEUE_WAVE_STATE = request(_BOTH, "K", 0x1B, 24)
 GET_DMABUF_INFO = request(_BOTH, "K", 0x1C, 32)
 IMPORT_DMABUF = request(_BOTH, "K", 0x1D, 24)
-ALLOC_QUEUE_GWS = request(_BOTH, "K", 0x1E, 16)
+ALLOC_QUEUE_GWS = request(_BOTH, "K", 0x1E, AllocQueueGwsArgs)
 SMI_EVENTS = request(_BOTH, "K", 0x1F, 8)
 SVM = request(_BOTH, "K", 0x20, SvmArgs)
 SET_XNACK_MODE = request(_BOTH, "K", 0x21, SetXnackModeArgs)
@@ -167,9 +189,19 @@ REQUESTS = {
     if isinstance(value, int) and value >> 8 & 0xFF == ord("K")
 }
 
+QUEUE_TYPE_COMPUTE = 0
+QUEUE_TYPE_SDMA = 1
+QUEUE_TYPE_COMPUTE_AQL = 2
+QUEUE_TYPE_SDMA_XGMI = 3
+QUEUE_TYPE_SDMA_BY_ENG_ID = 4
+MAX_QUEUE_PERCENTAGE = 100
+MAX_QUEUE_PRIORITY = 15
+MIN_QUEUE_RING_SIZE = 1024
+
 EVENT_SIGNAL = 0
 EVENT_HW_EXCEPTION = 3
 EVENT_DEBUG_EVENT = 5
+EVENT_MEMORY = 8
 SIGNAL_EVENT_LIMIT = 4096
 WAIT_RESULT_COMPLETE = 0
 WAIT_RESULT_TIMEOUT = 1
@@ -180,6 +212,8 @@ ALLOC_MEM_FLAGS_GTT = 1 << 1
 ALLOC_MEM_FLAGS_USERPTR = 1 << 2
 ALLOC_MEM_FLAGS_DOORBELL = 1 << 3
 ALLOC_MEM_FLAGS_MMIO_REMAP = 1 << 4
+ALLOC_MEM_FLAGS_AQL_QUEUE_MEM = 1 << 27
 ALLOC_MEM_FLAGS_PUBLIC = 1 << 29
+ALLOC_MEM_FLAGS_WRITABLE = 1 << 31
 
 SVM_OP_SET_ATTR = 0

@@ -120,6 +120,14 @@ class Rocm:
         return self._built("hip_probe", "libamdhip64.so")
 
     @property
+    def hip_data(self):
+        return self._built("hip_data", "libamdhip64.so")
+
+    @property
+    def hip_steps(self):
+        return self._built("hip_steps", "libamdhip64.so", "libhiprtc.so")
+
+    @property
     def hsa_queue(self):
         return self._built("hsa_queue", "libhsa-runtime64.so")
 
@@ -129,12 +137,12 @@ class Rocm:
         printed = subprocess.check_output([self._program("gcc"), f"-print-file-name={name}"], text=True)
         return Path(printed.strip())
 
-    def _build(self, name, library):
+    def _build(self, name, *libraries):
         """Always with Debian's headers: conda-forge's runtime has none, and keeps the older entry points."""
         executable = self._build_folder / f"{name}-{self.release}"
-        flags = ["-D__HIP_PLATFORM_AMD__", "-Wl,--allow-shlib-undefined", "-o", executable]
+        flags = ["-O1", "-D__HIP_PLATFORM_AMD__", "-Wl,--allow-shlib-undefined", "-o", executable]
         subprocess.run(
-            [self._program("gcc"), *flags, PROGRAMS / f"{name}.c", self._library(library)], check=True
+            [self._program("gcc"), *flags, PROGRAMS / f"{name}.c", *map(self._library, libraries)], check=True
         )
         return executable
 

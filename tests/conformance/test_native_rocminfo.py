@@ -18,8 +18,6 @@ from tests.conformance.rocm import (
 from tests.machines import FOUNDING, machine_with
 from tests.sandbox.confinement import fakekfd_command, like_docker, unprivileged_python, without_root
 
-NO_KERNELS = "fakekfd does not execute kernels"
-
 
 def address_parts(gpu):
     domain, bus, rest = gpu.pci.split(":")
@@ -134,15 +132,11 @@ def test_hip_sees_the_memory_that_others_use(rocm_release):
     assert (int(device["total"]) - int(device["free"])) >> 30 == 5
 
 
-def test_a_queue_is_refused_with_one_line(rocm):
+def test_a_stream_and_a_queue_can_be_created(rocm):
     machine = fakekfd.load("b550-3gpu")
     stream, queue = rocm.hip(machine, "stream"), run(machine, [rocm.hsa_queue], rocm.env)
-    assert (stream.returncode, stream.stdout.splitlines()[-1].split()[:2]) == (
-        1,
-        ["error:", "hipStreamCreate"],
-    )
-    assert (queue.returncode, queue.stdout) == (0, "hsa_queue_create: 0x1008\n")  # out of resources
-    assert stream.stderr.count(NO_KERNELS) == queue.stderr.count(NO_KERNELS) == 1
+    assert stream.returncode == 0 and "fakekfd" not in stream.stderr + queue.stderr
+    assert (queue.returncode, queue.stdout) == (0, "hsa_queue_create: 0\n")
 
 
 @pytest.mark.parametrize("confine", [without_root, like_docker], ids=["not root", "as in Docker"])

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import weakref
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,6 +11,7 @@ import pytest
 
 import fakekfd
 from fakekfd import drivers
+from fakekfd.anonymous import anonymous_file
 from fakekfd.errors import os_error
 from fakekfd.live import Live
 from fakekfd.uapi import drm
@@ -48,6 +50,9 @@ class Caller:
     def open(self, path):
         open_device = partial(drivers.open_device, self.process)
         self._files.append(open_place(self.live, self.live.tree.resolve(path), os.O_RDWR, open_device))
+        with open(anonymous_file("carrier"), "rb") as carrier:
+            self._files[-1].equip(carrier.fileno())
+        weakref.finalize(self, self._files[-1].release)
         return len(self._files) - 1
 
     def handle(self, descriptor):

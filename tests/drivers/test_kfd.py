@@ -32,7 +32,7 @@ class Allocator(Caller):
         self.ioctl(self.kfd, kfd.ACQUIRE_VM, kfd.AcquireVmArgs(render, self.gpu.gpu_id))
 
     def allocate(self, size, flags=kfd.ALLOC_MEM_FLAGS_VRAM):
-        asked = kfd.AllocMemoryOfGpuArgs(size=size, gpu_id=self.gpu.gpu_id, flags=flags)
+        asked = kfd.AllocMemoryOfGpuArgs(va_addr=1 << 32, size=size, gpu_id=self.gpu.gpu_id, flags=flags)
         return self.ioctl(self.kfd, kfd.ALLOC_MEMORY_OF_GPU, asked)
 
     def available(self):

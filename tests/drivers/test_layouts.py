@@ -12,6 +12,7 @@ INCLUDES = "#include <stddef.h>\n#include <stdio.h>\n#include <amdgpu_drm.h>\n#i
 IRREGULAR_TYPES = {
     kfd.ProcessDeviceApertures: "struct kfd_process_device_apertures",
     kfd.HwExceptionData: "struct kfd_hsa_hw_exception_data",
+    kfd.MemoryExceptionData: "struct kfd_hsa_memory_exception_data",
     kfd.EventData: "struct kfd_event_data",
     drm.Version: "struct drm_version",
     drm.Unique: "struct drm_unique",
@@ -22,6 +23,7 @@ IRREGULAR_TYPES = {
     drm.CtxState: "__typeof__(((union drm_amdgpu_ctx_out *)0)->state)",
 }
 IRREGULAR_FIELDS = {"arguments": "read_mmr_reg", "_payload": "memory_exception_data", "_views": "in"}
+IRREGULAR_FIELDS |= {name: f"failure.{name}" for name in ("NotPresent", "ReadOnly", "NoExecute", "imprecise")}
 # Later kernels append to these, and a caller passes its own size.
 GROWING = (kfd.CreateQueueArgs, drm.InfoDevice, drm.InfoHwIp)
 CONSTANT_PREFIXES = {
@@ -97,6 +99,8 @@ def test_numbers_are_the_headers(module, declared, evaluate):
         )
         if name == "CREATE_QUEUE":
             ours[f"{c_name} & ~IOCSIZE_MASK"] = value & ~0x3FFF0000
+        elif value == 1 << 31 and c_name:  # an int in C, and so negative
+            ours[f"(unsigned){c_name}"] = value
         elif c_name:
             ours[c_name] = value
     assert evaluate(ours) == ours

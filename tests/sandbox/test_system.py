@@ -15,7 +15,7 @@ from tests.sandbox.probes import failure, libc, syscall
 pytestmark = needs_sandbox
 
 # From linux/kfd_ioctl.h
-GET_VERSION, CREATE_QUEUE = 0x80084B01, 0xC0584B02
+GET_VERSION = 0x80084B01
 CREATE_EVENT, SET_EVENT, WAIT_EVENTS = 0xC0204B08, 0x40084B0A, 0xC0184B0C
 
 
@@ -97,22 +97,6 @@ def test_a_wait_ends_by_time_out_or_by_another_thread_under_a_timer():
     signal.setitimer(signal.ITIMER_REAL, 0)
     threading.Timer(0.05, fcntl.ioctl, (kfd, SET_EVENT, struct.pack("II", event, 0))).start()
     assert wait(0xFFFFFFFF) == 0
-
-
-def ask_for_queues():
-    kfd = os.open("/dev/kfd", os.O_RDWR)
-    os.write(2, b"before\n")
-    for _ in range(2):
-        assert failure(fcntl.ioctl, kfd, CREATE_QUEUE, bytes(88))
-    os.write(2, b"after\n")
-
-
-def test_the_line_about_kernels_lands_among_the_programs_own(tmp_path):
-    with open(tmp_path / "errors", "w") as errors:
-        fakekfd.load("b550-3gpu").run(python_running(ask_for_queues), stderr=errors, check=True)
-    before, line, after = (tmp_path / "errors").read_text().splitlines()
-    assert (before, after) == ("before", "after")
-    assert "does not execute kernels" in line
 
 
 def hold_kfd():

@@ -1,13 +1,16 @@
-"""KFD's events. No GPU work ever signals one: only the process does, or the reset of one of its GPUs."""
+"""KFD's events. The process signals them, as do its GPUs' work, faults and resets."""
 
 import ctypes
 import errno
+import struct
 import time
 from itertools import count
 
 from fakekfd.drivers.arguments import Argument
 from fakekfd.drivers.kfd.gpus import Gpus
-from fakekfd.drivers.kfd.memory import Buffers
+from fakekfd.drivers.kfd.memory import EVENTS_OFFSET, Buffers
+from fakekfd.engines.faults import GpuFault, KernelRefused, PageFault
+from fakekfd.engines.memory import Region
 from fakekfd.errors import os_error
 from fakekfd.uapi import kfd
 from fakekfd.vfs.files import Memory, Wait
@@ -16,6 +19,7 @@ _FIRST_NON_SIGNAL_ID = 1 << 30
 _FOREVER = 0xFFFFFFFF
 _DATA_SIZE = ctypes.sizeof(kfd.EventData)
 _MAX_WAITED = 1 << 16
+_UNSIGNALED = b"\xff" * 8  # a slot of the event page
 
 
 class _Event:
@@ -54,13 +58,15 @@ class Events:
     def __init__(self, memory: Memory, gpus: Gpus, buffers: Buffers) -> None:
         self.memory, self._gpus, self._buffers = memory, gpus, buffers
         self._events: dict[int, _Event] = {}
-        self._page_offset = 0
+        self._page: Region | None = None  # unless the process gave one, it maps KFD's own
+        self._has_page = False
 
     def create(self, args: kfd.CreateEventArgs) -> None:
         if args.event_page_offset:
-            if self._page_offset or self._buffers.event_page or args.event_page_offset not in self._buffers:
+            if self._has_page:
                 raise os_error(errno.EINVAL)
-            self._buffers.event_page = args.event_page_offset
+            self._page = self._buffers.keep_for_events(args.event_page_offset)
+            self._page.store.write(self._page.offset, _UNSIGNALED * kfd.SIGNAL_EVENT_LIMIT)
         args.event_page_offset = 0
         is_signal = args.event_type in (kfd.EVENT_SIGNAL, kfd.EVENT_DEBUG_EVENT)
         event_id = next(
@@ -69,8 +75,8 @@ class Events:
         if is_signal:
             if event_id >= kfd.SIGNAL_EVENT_LIMIT:
                 raise os_error(errno.ENOSPC)
-            self._page_offset = self._page_offset or self._buffers.reserve_offset(8 * kfd.SIGNAL_EVENT_LIMIT)
-            args.event_page_offset, args.event_slot_index = self._page_offset, event_id
+            self._has_page = True
+            args.event_page_offset, args.event_slot_index = EVENTS_OFFSET, event_id
         self.notice_resets()  # an earlier reset is no news to this event
         self._events[event_id] = _Event(args.event_type, bool(args.auto_reset))
         args.event_id = args.event_trigger_data = event_id
@@ -105,12 +111,40 @@ class Events:
         call = _WaitEvents(self, argument, waiters)
         return call if call.poll() is None else 0
 
+    def interrupt(self, event_id: int) -> None:
+        """Work marks an event's slot, and then names it. If that slot is not marked, all are searched."""
+        marked = [event_id]
+        if page := self._page:
+            if (
+                event_id >= kfd.SIGNAL_EVENT_LIMIT
+                or page.store.read(page.offset + 8 * event_id, 8) == _UNSIGNALED
+            ):
+                slots = struct.iter_unpack("8s", page.store.read(page.offset, 8 * kfd.SIGNAL_EVENT_LIMIT))
+                marked = [index for index, (slot,) in enumerate(slots) if slot != _UNSIGNALED]
+            for index in marked:
+                page.store.write(page.offset + 8 * index, _UNSIGNALED)
+        for index in marked:
+            if index < kfd.SIGNAL_EVENT_LIMIT and index in self._events:
+                self._events[index].signal()
+
+    def memory_fault(self, gpu_id: int, fault: GpuFault) -> None:
+        data = kfd.MemoryExceptionData(va=fault.address & ~0xFFF, gpu_id=gpu_id)
+        if isinstance(fault, PageFault):
+            data.NotPresent, data.ReadOnly = not fault.read_only, fault.read_only
+        else:
+            data.NoExecute = isinstance(fault, KernelRefused)
+            data.imprecise = not data.NoExecute
+        self._signal_all(kfd.EVENT_MEMORY, bytes(data))
+
     def notice_resets(self) -> None:
         for gpu_id in self._gpus.newly_reset():
-            for event in self._events.values():
-                if event.kind == kfd.EVENT_HW_EXCEPTION:
-                    event.exception = bytes(kfd.HwExceptionData(memory_lost=1, gpu_id=gpu_id))
-                    event.signal()
+            self._signal_all(kfd.EVENT_HW_EXCEPTION, bytes(kfd.HwExceptionData(memory_lost=1, gpu_id=gpu_id)))
+
+    def _signal_all(self, kind: int, exception: bytes) -> None:
+        for event in self._events.values():
+            if event.kind == kind:
+                event.exception = exception
+                event.signal()
 
     def _find(self, event_id: int) -> _Event:
         if event_id not in self._events:

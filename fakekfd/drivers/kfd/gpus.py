@@ -16,6 +16,8 @@ class Gpus:
             node.gpu.gpu_id: node.gpu for node in state.nodes if node.gpu and readable(state, node.gpu)
         }
         self._at_open = state.devices
+        self._stopped: dict[int, str] = {}
+        self._checked = state.devices
         self._resets = {
             gpu_id: _resets_begun(state.devices[gpu.card.pci]) for gpu_id, gpu in self.by_id.items()
         }
@@ -38,6 +40,26 @@ class Gpus:
                 self._resets[gpu_id] = _resets_begun(device)
                 found.append(gpu_id)
         return found
+
+    def stopped(self) -> dict[int, str]:
+        """Why each GPU that no longer runs this process's queues does not.
+
+        The reset of any GPU evicts all queues of all processes, and nothing restores them.
+        """
+        state = self._live.state
+        if state.devices is not self._checked:
+            self._checked = state.devices
+            reset = [
+                pci
+                for pci, device in state.devices.items()
+                if _resets_begun(device) > (self._at_open[pci].resets if pci in self._at_open else 0)
+            ]
+            for gpu_id, gpu in self.by_id.items():
+                if self._device_of(state, gpu) is None:
+                    self._stopped.setdefault(gpu_id, "the GPU is gone")
+                elif reset:
+                    self._stopped.setdefault(gpu_id, f"the reset of {reset[0]} stopped this process's queues")
+        return self._stopped
 
     def _device_of(self, state: State, gpu: GpuPart) -> Device | None:
         """None once the card was unbound or repartitioned, even if it came back with the same gpu_id."""

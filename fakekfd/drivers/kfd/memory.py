@@ -1,62 +1,126 @@
-"""KFD's memory calls. Buffers are only accounted for; mapping one maps the device's sparse backing file."""
+"""KFD's memory calls. A buffer's bytes lie in the sparse file that its GPU's render node maps."""
 
 import errno
+import posix
 import struct
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
+from fakekfd.drivers.addresses import HOLE_START
 from fakekfd.drivers.drm.client import DrmClient
 from fakekfd.drivers.kfd.gpus import Gpus
+from fakekfd.drivers.kfd.page_tables import PageTable
 from fakekfd.drivers.refusals import NotEmulated
+from fakekfd.engines.memory import FileStore, GpuMemory, Region
 from fakekfd.errors import os_error
 from fakekfd.kernel.processes import vram_in_use
+from fakekfd.kernel.state import GpuPart
 from fakekfd.tree.entries import PAGE
 from fakekfd.uapi import kfd
 from fakekfd.vfs.files import Caller, OpenFile
 
 DEVICE_BYTES = 1 << 43  # the size of the sparse file that each open of a device maps
 
-_FIRST_OFFSET = 1 << 32  # DRM's too
+# A render node's file has KFD's buffers in its lower half. That of /dev/kfd has pages for registers,
+# events and doorbells.
+_FIRST_OFFSET, _END_OFFSET = 1 << 32, DEVICE_BYTES // 2
+_REGISTERS_OFFSET, EVENTS_OFFSET, DOORBELLS_OFFSET = 1 << 32, 2 << 32, 3 << 32
+
 _KINDS = 0x1F  # VRAM, GTT, USERPTR, DOORBELL and MMIO_REMAP
+_IN_FILE = kfd.ALLOC_MEM_FLAGS_VRAM | kfd.ALLOC_MEM_FLAGS_GTT
+_IN_SYSTEM = kfd.ALLOC_MEM_FLAGS_GTT | kfd.ALLOC_MEM_FLAGS_USERPTR
 _VRAM_GRANULE = 2 << 20
 _MAX_KMALLOC = 4 << 20
 
 
 class _Buffer(NamedTuple):
-    vram: int
+    flags: int
+    region: Region
     mapped_on: set[int]
+
+
+class _Vm:
+    """What ACQUIRE_VM took from a render node. Like Linux, it keeps the file when the program closes it."""
+
+    def __init__(self, file: OpenFile, storage: int) -> None:
+        self.file = file
+        self.store = FileStore(posix.dup(storage))
+        self.mapped = PageTable()
+        self._extents = PageTable()
+        self._next_offset = _FIRST_OFFSET
+
+    def reserve(self, size: int) -> int:
+        """Offsets are reused as late as can be, because a program may still map a buffer that it freed."""
+        for lowest in (self._next_offset, _FIRST_OFFSET):
+            if offset := self._extents.gap(size, lowest, _END_OFFSET):
+                self._extents.add(Region(offset, size, self.store, offset))
+                self._next_offset = offset + size
+                return offset
+        raise os_error(errno.ENOMEM)
+
+    def give_back(self, offset: int, size: int) -> None:
+        self._extents.remove(Region(offset, size, self.store, offset))
+        self.store.discard(offset, size)
+
+    def release(self) -> None:
+        self.store.discard(_FIRST_OFFSET, _END_OFFSET - _FIRST_OFFSET)  # a child may hold the file still
+        posix.close(self.store.descriptor)
 
 
 class Buffers:
     def __init__(self, caller: Caller, gpus: Gpus) -> None:
         self._caller, self._gpus = caller, gpus
-        self._vms: dict[int, OpenFile] = {}
+        self._vms: dict[int, _Vm] = {}
         self._buffers: dict[int, _Buffer] = {}
         self._numbers = count()
         self._slack: Counter[int] = Counter()  # by gpu_id: what KFD's limit counts beyond the buffers' pages
-        self._next_offset = _FIRST_OFFSET
-        self.event_page = 0  # the handle of the buffer that signal events live in
+        self._system_bytes = 0
+        self._shared = PageTable()  # the ranges that SVM was told of
+        self._event_page = 0  # the handle of the buffer that signal events live in
+        self.xnack = False  # GPUs can then fault any of the process's pages in
 
-    def __contains__(self, handle: int) -> bool:
-        return handle in self._buffers
+    def release(self) -> None:
+        while self._vms:
+            self._vms.popitem()[1].release()
 
-    def reserve_offset(self, size: int) -> int:
-        """Offsets are not reused until the file's end is reached, so that new buffers read as zeros."""
-        if self._next_offset + size > DEVICE_BYTES:
-            self._next_offset = _FIRST_OFFSET
-        offset, self._next_offset = self._next_offset, self._next_offset + _round_up(size, PAGE)
-        return offset
+    def has_vm(self, gpu: GpuPart) -> bool:
+        return gpu.gpu_id in self._vms
+
+    def seen_by(self, gpu: GpuPart) -> GpuMemory:
+        mapped, everything = self._vms[gpu.gpu_id].mapped, Region(0, HOLE_START, self._caller.memory, 0)
+        behind_iommu = any(node.cpu and node.gpu == gpu for node in self._caller.live.state.nodes)
+
+        def find(address: int) -> Region | None:
+            region = mapped.find(address) or self._shared.find(address)
+            reaches_all = behind_iommu or (self.xnack and gpu.hardware.gfx_version[0] >= 9)
+            return region or (everything if reaches_all and 0 <= address < HOLE_START else None)
+
+        return GpuMemory(find)
+
+    def keep_for_events(self, handle: int) -> Region:
+        buffer = self._buffers.get(handle)
+        if self._event_page or buffer is None or buffer.region.size < 8 * kfd.SIGNAL_EVENT_LIMIT:
+            raise os_error(errno.EINVAL)
+        self._event_page = handle
+        return buffer.region
 
     def acquire_vm(self, args: kfd.AcquireVmArgs) -> None:
         file = self._caller.file_at(args.drm_fd)
         self._gpus.present(args.gpu_id)
         client = getattr(file, "client", None)
-        if not (file and isinstance(client, DrmClient) and client.driver == "amdgpu"):
+        if not (
+            file and file.storage is not None and isinstance(client, DrmClient) and client.driver == "amdgpu"
+        ):
             raise os_error(errno.EINVAL)
-        if self._vms.setdefault(args.gpu_id, file) is not file:
-            raise os_error(errno.EBUSY)
+        if args.gpu_id in self._vms:
+            if self._vms[args.gpu_id].file is not file:
+                raise os_error(errno.EBUSY)
+        elif any(vm.file is file for vm in self._vms.values()):
+            raise os_error(errno.EINVAL)
+        else:
+            self._vms[args.gpu_id] = _Vm(file, file.storage)
 
     def allocate(self, args: kfd.AllocMemoryOfGpuArgs) -> None:
         gpu, device = self._gpus.present(args.gpu_id)
@@ -65,7 +129,7 @@ class Buffers:
         visible = gpu.large_bar or gpu.hardware.integrated
         if not size or not flags & _KINDS or (in_vram and flags & kfd.ALLOC_MEM_FLAGS_PUBLIC and not visible):
             raise os_error(errno.EINVAL)
-        self._require_vm(args.gpu_id)
+        self._vm(args.gpu_id)
         if flags & kfd.ALLOC_MEM_FLAGS_USERPTR and not args.mmap_offset:
             raise os_error(errno.EINVAL)
         if flags & kfd.ALLOC_MEM_FLAGS_MMIO_REMAP:
@@ -73,54 +137,83 @@ class Buffers:
                 raise os_error(errno.EINVAL)
             if gpu.hardware.gfx_version[0] < 9 or device.card.slot.virtual_function:
                 raise os_error(errno.ENOMEM)  # these have no page of remapped registers
-        system_memory = sum(node.memory for node in self._caller.live.state.numa)
-        if size > (self._available(args.gpu_id) if in_vram else system_memory):
-            raise os_error(errno.ENOMEM)
-        args.handle = args.gpu_id << 32 | next(self._numbers)
-        args.mmap_offset = self.reserve_offset(size)
-        buffer = self._buffers[args.handle] = _Buffer(_round_up(size, PAGE) if in_vram else 0, set())
-        self._account(args.gpu_id, buffer, 1)
+        self._caller.live.exclusively(lambda: self._take(args))
 
     def free(self, args: kfd.FreeMemoryOfGpuArgs) -> None:
-        buffer = self._buffers.get(args.handle)
+        buffer, gpu_id = self._buffers.get(args.handle), args.handle >> 32
         if buffer is None:
             raise os_error(errno.EINVAL)
-        if args.handle == self.event_page:
+        if args.handle == self._event_page:
             raise os_error(errno.EPERM)
         if buffer.mapped_on:
             raise os_error(errno.EBUSY)
-        self._account(args.handle >> 32, self._buffers.pop(args.handle), -1)
+        if buffer.flags & _IN_FILE:
+            self._vms[gpu_id].give_back(buffer.region.offset, buffer.region.size)
+        self._account(gpu_id, self._buffers.pop(args.handle), -1)
 
     def map(self, args: kfd.MapMemoryToGpuArgs) -> None:
         for buffer, gpu_id in self._remaining_targets(args):
             self._gpus.present(gpu_id)
-            self._require_vm(gpu_id)
-            buffer.mapped_on.add(gpu_id)
+            mapped, region = self._vm(gpu_id).mapped, buffer.region
+            if gpu_id not in buffer.mapped_on:
+                if not region.start or region.start % PAGE or mapped.overlapping(region.start, region.size):
+                    raise os_error(errno.EINVAL)
+                mapped.add(region)
+                buffer.mapped_on.add(gpu_id)
 
     def unmap(self, args: kfd.MapMemoryToGpuArgs) -> None:
         for buffer, gpu_id in self._remaining_targets(args):
-            buffer.mapped_on.discard(gpu_id)
+            if gpu_id in buffer.mapped_on:
+                buffer.mapped_on.remove(gpu_id)
+                self._vms[gpu_id].mapped.remove(buffer.region)
 
     def report_available(self, args: kfd.GetAvailableMemoryArgs) -> None:
         args.available = self._available(args.gpu_id)
 
     def shared_virtual_memory(self, args: kfd.SvmArgs) -> None:
-        """Setting attributes only guides migration, so it succeeds and is forgotten."""
+        """Attributes guide migration, and are forgotten. Every GPU can reach a range that has any."""
         if not args.start_addr or not args.size or (args.start_addr | args.size) % PAGE:
             raise os_error(errno.EINVAL)
         if args.op != kfd.SVM_OP_SET_ATTR:
             raise NotEmulated
+        if args.start_addr + args.size > HOLE_START:
+            raise os_error(errno.EFAULT)
+        self._shared.cover(args.start_addr, args.size, self._caller.memory)
+
+    def _take(self, args: kfd.AllocMemoryOfGpuArgs) -> None:
+        """No other process may allocate between the check and the change."""
+        flags, vm = args.flags, self._vms[args.gpu_id]
+        # A ring that is mapped twice gives the size of both mappings.
+        size = _round_up(args.size >> bool(flags & kfd.ALLOC_MEM_FLAGS_AQL_QUEUE_MEM) or 1, PAGE)
+        system_free = sum(node.memory for node in self._caller.live.state.numa) - self._system_bytes
+        if size > (self._available(args.gpu_id) if flags & kfd.ALLOC_MEM_FLAGS_VRAM else system_free):
+            raise os_error(errno.ENOMEM)
+        region = Region(
+            args.va_addr, size, self._caller.memory, args.va_addr, bool(flags & kfd.ALLOC_MEM_FLAGS_WRITABLE)
+        )
+        if flags & _IN_FILE:
+            args.mmap_offset = vm.reserve(size)
+            region = region._replace(store=vm.store, offset=args.mmap_offset)
+        elif flags & kfd.ALLOC_MEM_FLAGS_USERPTR:
+            region = region._replace(offset=args.mmap_offset)
+        else:
+            args.mmap_offset = _REGISTERS_OFFSET
+        args.handle = args.gpu_id << 32 | next(self._numbers)
+        buffer = self._buffers[args.handle] = _Buffer(flags, region, set())
+        self._account(args.gpu_id, buffer, 1)
 
     def _account(self, gpu_id: int, buffer: _Buffer, sign: int) -> None:
-        if buffer.vram:
-            self._slack[gpu_id] += sign * (-buffer.vram % _VRAM_GRANULE)
-            self._caller.live.change(
-                "use_vram", pid=self._caller.pid, gpu_id=gpu_id, added=sign * buffer.vram
-            )
+        size = buffer.region.size
+        if buffer.flags & kfd.ALLOC_MEM_FLAGS_VRAM:
+            self._slack[gpu_id] += sign * (-size % _VRAM_GRANULE)
+            self._caller.live.change("use_vram", pid=self._caller.pid, gpu_id=gpu_id, added=sign * size)
+        elif buffer.flags & _IN_SYSTEM:
+            self._system_bytes += sign * size
 
-    def _require_vm(self, gpu_id: int) -> None:
+    def _vm(self, gpu_id: int) -> _Vm:
         if gpu_id not in self._vms:
             raise os_error(errno.ENODEV)
+        return self._vms[gpu_id]
 
     def _available(self, gpu_id: int) -> int:
         gpu, device = self._gpus.present(gpu_id)

@@ -9,7 +9,7 @@ from fakekfd.drivers.clocks import gpu_clock
 from fakekfd.drivers.kfd.events import Events
 from fakekfd.drivers.kfd.gpus import Gpus
 from fakekfd.drivers.kfd.memory import Buffers
-from fakekfd.drivers.refusals import WouldExecute
+from fakekfd.drivers.kfd.queues import Queues
 from fakekfd.errors import os_error
 from fakekfd.kernel.state import GpuPart
 from fakekfd.uapi import kfd
@@ -25,23 +25,20 @@ class KfdProcess:
     def __init__(self, caller: Caller) -> None:
         self._live, self._memory, self._pid = caller.live, caller.memory, caller.pid
         self._gpus = Gpus(caller.live)
-        self._xnack = self._xnack_possible(per_process=False)
         self._runtime_enabled = False
         self.memory = Buffers(caller, self._gpus)
+        self.memory.xnack = self._xnack_possible(per_process=False)
         self.events = Events(caller.memory, self._gpus, self.memory)
+        self.queues = Queues(caller, self._gpus, self.memory, self.events)
         self._live.change("open_kfd", pid=caller.pid, keeper=self._live.keeper())
 
     def release(self) -> None:
+        self.queues.release()
+        self.memory.release()
         self._live.change("exit_process", pid=self._pid)
-
-    def on_absent_queue(self, args: object) -> None:
-        raise os_error(errno.EINVAL)
 
     def get_version(self, args: kfd.GetVersionArgs) -> None:
         args.major_version, args.minor_version = 1, versions.kfd_minor(self._live.state.era)
-
-    def create_queue(self, args: kfd.CreateQueueArgs) -> None:
-        raise WouldExecute
 
     def accept_for_gpu(self, args: kfd.SetScratchBackingVaArgs | kfd.SetTrapHandlerArgs) -> None:
         """These settings matter only to running waves."""
@@ -103,11 +100,13 @@ class KfdProcess:
 
     def set_xnack_mode(self, args: kfd.SetXnackModeArgs) -> None:
         if args.xnack_enabled < 0:
-            args.xnack_enabled = self._xnack
+            args.xnack_enabled = self.memory.xnack
+        elif self.queues:
+            raise os_error(errno.EBUSY)
         elif args.xnack_enabled and not self._xnack_possible(per_process=True):
             raise os_error(errno.EPERM)
         else:
-            self._xnack = bool(args.xnack_enabled)
+            self.memory.xnack = bool(args.xnack_enabled)
 
     def _xnack_possible(self, per_process: bool) -> bool:
         """One mode holds for all of a process's GPUs from gfx9 on. MI200 and later can switch on request."""
