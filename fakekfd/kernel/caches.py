@@ -89,9 +89,6 @@ def cache_properties(node: Node, era: Era, entry: CacheEntry) -> dict[str, int |
     discovered = gpu.hardware.partitionable or gpu.hardware.gfx_version >= (11,)  # sizes come from the chip
     shows_line = entry.of_cpu or (era.discovered_cache_line_sizes if discovered else era.cache_line_sizes)
     first_id = node.cpu.first_apic_id if node.cpu and entry.of_cpu else gpu.simd_id_base
-    bits = "".join(f"{word:032b}"[::-1] for word in entry.sibling_words)
-    if not era.short_sibling_maps:
-        bits = bits.ljust(_OLD_MAP_BITS, "0")[:_OLD_MAP_BITS]
     return {
         "processor_id_low": first_id + entry.first_slot,
         "level": cache.level,
@@ -101,5 +98,11 @@ def cache_properties(node: Node, era: Era, entry: CacheEntry) -> dict[str, int |
         "association": 0,
         "latency": 0,
         "type": (_DATA if cache.kind == "data" else _INSTRUCTION) | (_OF_CPU if entry.of_cpu else _OF_GPU),
-        "sibling_map": ",".join(bits),
+        "sibling_map": _sibling_map(entry.sibling_words, era.short_sibling_maps),
     }
+
+
+@lru_cache(1024)
+def _sibling_map(words: tuple[int, ...], is_short: bool) -> str:
+    bits = "".join(f"{word:032b}"[::-1] for word in words)
+    return ",".join(bits if is_short else bits.ljust(_OLD_MAP_BITS, "0")[:_OLD_MAP_BITS])

@@ -29,6 +29,7 @@ NOT_RUNNABLE, NOT_FOUND = 126, 127
 
 _PR_SET_NAME, _PR_SET_PTRACER = 15, 0x59616D61
 _NUMBER_BYTES = 4
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # the tree only grows, so frequent searches for garbage find none
 
 
 class Service(Protocol):
@@ -141,6 +142,7 @@ def _start_supervisor(live: Live, settings: Settings) -> socket:
 def _supervise(live: Live, settings: Settings, program: int, channel: socket, messenger: Messenger) -> None:
     _send(channel, os.getpid())
     gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     live.after_fork()
     live.listeners.clear()
     run = Run(live, Trace() if settings.trace else None, messenger, settings.shares_memory)

@@ -100,20 +100,39 @@ def get_in(tid: int) -> None:
         raise Unreadable
 
 
-def link_of(tid: int, descriptor: int | str) -> str:
+class _DescriptorFolder:
+    """/proc/TID/fd of the thread that was asked about last. Walking there costs as much as the answer."""
+
+    tid = 0
+    descriptor = -1
+
+    def of(self, tid: int) -> int:
+        self.forget()
+        self.descriptor, self.tid = os.open(f"/proc/{tid}/fd", os.O_PATH), tid
+        return self.descriptor
+
+    def forget(self) -> None:
+        """Call it when any thread ends, as its id may come back."""
+        if self.tid:
+            self.tid = 0
+            os.close(self.descriptor)
+
+
+descriptor_folder = _DescriptorFolder()
+
+
+def link_of(tid: int, descriptor: int | str, has_got_in: bool = False) -> str:
     """What /proc says that a descriptor is, or "../cwd" the working directory. Empty if it is closed."""
+    folder = descriptor_folder
     try:
-        return os.readlink(f"/proc/{tid}/fd/{descriptor}")
+        return os.readlink(str(descriptor), dir_fd=folder.descriptor if folder.tid == tid else folder.of(tid))
     except PermissionError:
-        get_in(tid)
+        if has_got_in:
+            raise Unreadable from None
     except OSError:
         return ""
-    try:
-        return os.readlink(f"/proc/{tid}/fd/{descriptor}")
-    except PermissionError:
-        raise Unreadable from None
-    except OSError:
-        return ""
+    get_in(tid)
+    return link_of(tid, descriptor, has_got_in=True)
 
 
 def position_and_flags(tid: int, descriptor: int | str) -> tuple[int, int]:

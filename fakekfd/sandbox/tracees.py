@@ -4,7 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
-from fakekfd.sandbox.inspecting import ProcessMemory
+from fakekfd.sandbox.inspecting import ProcessMemory, descriptor_folder
 from fakekfd.sandbox.support import proc_fields
 from fakekfd.vfs.files import Caller
 from fakekfd.vfs.folders import Listed
@@ -22,6 +22,7 @@ class TracedProcess:
         self.filters: set[range] = set()  # the descriptors that added filters watch
         self.listings: dict[int, tuple[str, list[Listed]]] = {}  # of the host's folders, by descriptor
         self.has_standard_streams = False  # known to be so
+        self.last_given = 0  # the descriptor of its latest fake file
         self.placing = 0  # threads that are moving a descriptor by steps
 
     def warn(self, line: str) -> None:
@@ -67,6 +68,7 @@ class Tracees(dict[int, TracedThread]):
         return thread
 
     def forget(self, tid: int) -> TracedThread | None:
+        descriptor_folder.forget()
         if thread := self.pop(tid, None):
             process = thread.process
             process.threads.discard(tid)

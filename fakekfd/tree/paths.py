@@ -20,7 +20,7 @@ class Place:
     parent_exists = False  # with ENOENT: only the last name is missing
     diverted = False  # on the host, but not where the host's own walk would end
     links = 0  # how many were followed
-    packed_status = b""  # for a front end to remember; a Place lasts no longer than its State
+    packed_status: tuple[object, bytes] = (None, b"")  # for a front end to remember, with its State
 
     def __init__(self, path: str) -> None:
         self.path = path  # without links or `..`, as far as the walk went
@@ -72,9 +72,14 @@ class Tree:
         if (known := self._places.get((path, follow))) and not visit:
             return known
         folders, links, asked_host = self._folders, 0, False
-        here, _, last = path.rpartition("/")
-        if (folder := folders.get(here)) and not isinstance(folder, Overlay) and not visit:
-            pending, diverted = [last], True
+        here, folder, pending = path, None, []
+        if path.startswith("/sys/") and not visit:  # start from the nearest folder that is known
+            while not folder:
+                here, _, name = here.rpartition("/")
+                pending.append(name)
+                folder = folders.get(here)
+        if folder and not isinstance(folder, Overlay):
+            diverted = True
         else:
             here, folder, pending = "", self.root, path.split("/")[::-1]
         while pending:

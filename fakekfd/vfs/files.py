@@ -5,6 +5,7 @@ import os
 import posix
 import select
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from fakekfd.errors import os_error
@@ -121,7 +122,7 @@ class OpenFile:
         self.writable = flags & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
         self.position = 0
 
-    @property
+    @cached_property
     def place(self) -> Place:
         place = Place(self.path)
         place.entry, place.fake = self.entry, True

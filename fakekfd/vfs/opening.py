@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Callable
 
 from fakekfd.errors import os_error
@@ -18,6 +19,7 @@ OpenDevice = Callable[[str, DeviceNode, int], OpenFile]  # takes the path, the n
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _TMPFILE = getattr(os, "O_TMPFILE", 0) & ~os.O_DIRECTORY
 _DIRECT, _NOATIME = getattr(os, "O_DIRECT", 0), getattr(os, "O_NOATIME", 0)
+_HARMLESS = os.O_CLOEXEC | os.O_NOCTTY | os.O_NONBLOCK | os.O_NOFOLLOW
 _WANTED = {os.O_RDONLY: os.R_OK, os.O_WRONLY: os.W_OK}
 
 
@@ -26,6 +28,16 @@ def follows_link(flags: int) -> bool:
 
 
 def open_place(live: Live, place: Place, flags: int, open_device: OpenDevice) -> OpenFile:
+    entry, path = place.entry, place.path
+    if type(entry) is File and not flags & ~_HARMLESS and mode_of(live, place) & stat.S_IROTH:  # nearly all
+        file = (Attribute if path.startswith(KERNEL_FOLDERS) else PlainText)(live, path, entry, flags)
+    else:
+        file = _open_carefully(live, place, flags, open_device)
+    file.place = place
+    return file
+
+
+def _open_carefully(live: Live, place: Place, flags: int, open_device: OpenDevice) -> OpenFile:
     path = place.path
     if flags & O_PATH:
         flags &= O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -3,7 +3,7 @@
 import errno
 import os
 import posix
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -58,6 +58,7 @@ def existing(live: Live, place: Place) -> Entry:
     return place.entry
 
 
+@lru_cache(64)
 def inode_number(path: str) -> int:
     name = os.fsencode(path)
     return _FIRST_INODE | (crc32(name[::-1]) & 0xFFFF) << 32 | crc32(name)

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+from itertools import chain
 from struct import unpack
 
 from fakekfd.errors import os_error
@@ -28,10 +29,8 @@ ON_WATCHED: seccomp.Positions = {
 _MFD_CLOEXEC = 1
 _MEMFD_CREATE = ARCH.numbers["memfd_create"]
 _CROWDED = WATCHED.start // 2  # a process with this many descriptors may reach the watched ones by itself
-_BUSIEST, _BLOCK = (
-    16,
-    64,
-)  # a process can have only some hundred filters, so above the busiest one serves many
+# A process can have only some hundred filters, so above the busiest descriptors one serves many.
+_BUSIEST, _BLOCK = 16, 64
 
 
 def give(call: Call, file: OpenFile, close_on_exec: bool) -> Answer:
@@ -130,8 +129,12 @@ def _free_number(call: Call, file: OpenFile, lowest: int) -> int | None:
         return None
     if len(process.threads) > 1 and link_of(tid, _CROWDED):
         return None
-    for number in _numbers_for(file):
+    numbers, last = _numbers_for(file), process.last_given
+    # Each look costs, and the latest file has most likely been closed again.
+    likely = range(last, CLOSE_WATCHED.start) if last in numbers else ()
+    for number in chain(likely, numbers):
         if number >= lowest and not link_of(tid, number):
+            process.last_given = number
             return number
     return None
 

@@ -21,9 +21,11 @@ _FLAGS_ARE_VALID = 0x20
 
 
 def plain_stat(call: Call, place: Place, buffer: int, *_: int) -> Answer:
-    if not place.packed_status:
-        place.packed_status = ARCH.pack_stat(status.status(call.run.live, place), PAGE)
-    call.thread.memory.write(buffer, place.packed_status)
+    state, (packed_in, packed) = call.run.live.state, place.packed_status
+    if packed_in is not state:
+        packed = ARCH.pack_stat(status.status(call.run.live, place), PAGE)
+        place.packed_status = state, packed
+    call.thread.memory.write(buffer, packed)
     return 0
 
 
