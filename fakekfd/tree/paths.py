@@ -105,7 +105,9 @@ class Tree:
                     return _failed(below, [], errno.ENOTDIR)
                 return self._found(None if asked_host else (path, follow), below, entry, links)
             elif _hides(folder, here, name, host) if folder else host.hides(below):
-                return _failed(below, pending, errno.ENAMETOOLONG if len(name) > _NAME_MAX else errno.ENOENT)
+                # sysfs and procfs just fail to find such a name.
+                too_long = len(name) > _NAME_MAX and not below.startswith(("/sys/", "/proc/"))
+                return _failed(below, pending, errno.ENAMETOOLONG if too_long else errno.ENOENT)
             else:
                 asked_host, diverted = True, diverted or host.moves(below)
                 whole = "/".join([below, *reversed(pending)])

@@ -32,6 +32,11 @@ class Attribute(OpenFile):
             raise os_error(errno.EINVAL)
         return self._seek_within(self.entry.size, offset, whence)
 
+    def write(self, data: bytes, offset: int | None = None) -> int:
+        if offset is not None and not self.writable:
+            raise os_error(errno.ESPIPE)
+        return super().write(data, offset)
+
     def truncate(self) -> None:
         """sysfs accepts it, and nothing changes."""
         if not self.writable:
