@@ -30,6 +30,7 @@ class Testimony:
     processor: str = ""
     processor_is_typed: bool = False
     has_whole_listing: bool = False
+    has_monitor: bool = False  # its table has all of amdgpu's cards, whatever a runtime makes of them
     last_passage: tuple[int, int] = (-1, -1)  # the numbers of the post and of the passage
     read: Findings | None = None  # while it is a single passage, what that gave
 
@@ -107,6 +108,7 @@ class Separator:
         machine.cards |= passage.cards
         _keep_first_fates(machine, passage.findings(), place[0])
         machine.has_whole_listing |= passage.has_whole_listing
+        machine.has_monitor |= passage.has_monitor
         if passage.processor and (not machine.processor or machine.processor_is_typed):
             machine.processor, machine.processor_is_typed = passage.processor, passage.processor_is_typed
 
@@ -146,6 +148,7 @@ def _testimony(author: str, text: str, findings: Findings) -> Testimony:
         passage.has_whole_listing |= listing.all_of_kfd or any(
             each.program == "rocm-smi" and each.node for each in listing.sightings
         )
+        passage.has_monitor |= any(each.program == "amd-smi" and each.pci for each in listing.sightings)
         for each in listing.sightings:
             if (chips_of(each) or "device_id" in each.keys) and not is_overridden(each, findings):
                 kind = each.keys.get("vendor_id"), each.keys.get("device_id"), chips_of(each)
@@ -177,6 +180,8 @@ def _contradict(machine: Testimony, passage: Testimony, sure: bool, together: bo
         return False
     if len(_unmatched(theirs, ours)) < len(theirs):  # they share a card, so only a moved one tells
         return all(any(card.pci and card.stack for card in side) for side in (only_ours, only_theirs))
+    if machine.has_whole_listing and passage.has_monitor:
+        return True
     if sure and (_all_integrated(only_ours) != _all_integrated(only_theirs)):
         return False
     return not together or machine.has_whole_listing or passage.has_whole_listing

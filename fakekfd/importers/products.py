@@ -18,13 +18,15 @@ _WORD_NAMES = {
     "provii": r"pro ?vii",
     "vii": r"radeon ?(?:vii|7(?![ .]?[0-9]| m[0-9]))",
     "frontier": r"vega ?(?:fe|frontier)(?: edition)?|frontier edition",
+    "r9700": r"(?:ai pro|pro ai) ?r?9700|r9700",
+    "r9390": "r390",
     "fury": r"(?:r9 ?)?fury(?: ?x)?",
     "nano": r"r9 ?nano",
     "provega20": r"pro ?vega ?20",
     "vegamgh": r"vega ?m ?gh",
     "vegamgl": r"vega ?m ?gl",
     "vega10graphics": r"vega ?10 (?:graphics|mobile)|(?<=rx )vega ?10",  # plain "Vega 10" is a chip
-    "vega": r"rx ?vega(?! ?[0-9m])",
+    "vega": r"rx ?vega(?! ?[0-9m])|(?:rx ?)?vega ?56/64",
     "8060s": r"(?:ai ?)?max\+? ?(?:pro )?395\+?",
     "8050s": r"ai ?max ?(?:pro )?3(?:85|90)",
     "890m": r"hx (?:pro )?37[05]",
@@ -35,7 +37,7 @@ _NAME = re.compile(
     r"(?P<count>[1-9][0-9]? ?[x\xd7] ?)?(?:"
     + "".join(f"(?P<_{key}>{pattern})|" for key, pattern in _WORD_NAMES.items())
     + r"(?P<family>(?:rx ?)?vega|rx|radeon|r[579] ?m?(?=[ -]?[0-9]{3}(?![0-9]))"
-    r"|hd|wx|mi|ai pro r?|bc|[wvrs])?"
+    r"|hd|wx|mi|bc|[wvrs])?"
     r"[ -]?(?P<number>[0-9]{1,4})(?P<suffix> ?(?:xtx|xt|gre|2048sp)|m ?xt|x[ -]vf|[xmsa])?"
     r"))(?![a-z0-9_]|\.[0-9])"
 )
@@ -90,7 +92,7 @@ def _keys(text: str) -> Iterator[tuple[str, int, int]]:
             family, suffix = (re.sub("[ -]", "", match[part] or "") for part in ("family", "suffix"))
             key = match["number"] + suffix
             if family or _NEEDS_NO_FAMILY.fullmatch(key):
-                yield re.sub("^rx|radeon", "", re.sub("aipror?", "r", family)) + key, start, match.end()
+                yield re.sub("^rx|radeon", "", family) + key, start, match.end()
         elif (match.lastgroup or "").startswith("_"):
             yield (match.lastgroup or "")[1:], start, match.end()
 

@@ -256,6 +256,9 @@ OTHER_REPORTS = {
     "device: 0, name: AMD Radeon RX 6700 XT, pci bus id: 0000:08:00.0\n",
     "collect_env": "GPU models and configuration: AMD Radeon RX 6700 XT (gfx1031)\n"
     "Nvidia driver version: Could not collect\n",
+    "rocm-bandwidth-test": "Device: 0,  AMD Ryzen 5 5600X 6-Core Processor\n"
+    "Device: 1,  AMD Radeon RX 6700 XT,  GPU-XX,  08:0.0\n",
+    "rccl-tests": "#   Rank  0 Pid  46 on  box device  0 [0000:08:00.0] AMD Radeon RX 6700 XT\n",
     "PyTorch": "_CudaDeviceProperties(name='AMD Radeon Graphics', major=10, minor=3, gcnArchName='gfx1031', "
     "total_memory=12272MB, multi_processor_count=20)\n",
 }

@@ -49,7 +49,7 @@ seeded = settings(max_examples=30, derandomize=True, deadline=None)
 def test_each_program_gives_the_card(program):
     [gpu] = machine_of(OTHER_REPORTS[program]).gpus
     assert (gpu.device_id, gpu.gfx, gpu.compute_units, gpu.vram_bytes) == (0x73DF, "gfx1031", 40, 12272 << 20)
-    assert (gpu.pci == "0000:08:00.0") == ("08:00.0" in OTHER_REPORTS[program])
+    assert (gpu.pci == "0000:08:00.0") == bool(re.search(r"08:00?\.0", OTHER_REPORTS[program]))
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,23 @@ def test_rocm_smis_partitions_are_folded_into_cards(with_ids):
     machine = machine_of("Concise Info\n" + "\n".join(rows))
     assert [(gpu.partition, gpu.compute_units) for gpu in machine.gpus] == [(n % 8, 38) for n in range(16)]
     assert machine.to_dict()["card"][0]["memory_partition"] == "nps4"
+
+
+def test_partitions_that_another_listing_shows_as_gpus_are_no_more_cards():
+    table = "Concise Info\n" + "".join(
+        f"{n} {n + 2} 0x74a1, 12 40.0°C 140.0W NPS1, DPX, {n} \n" for n in (0, 1)
+    )
+    ids = "".join(
+        f"GPU[{n}] : Device Name: AMD Instinct MI300X\nGPU[{n}] : Device ID: {device}\n"
+        for n, device in enumerate(["0x74a1", "N/A"])
+    )
+    log = "".join(f"Device {n}: AMD Instinct MI300X, gfx942 (0x942), VMM: no\n" for n in (0, 1))
+    for other in (ids, log):
+        assert [gpu.compute_units for gpu in machine_of(f"{other}$ rocm-smi\n{table}").gpus] == [152, 152]
+
+
+def test_a_processor_has_one_gpu():
+    assert len(machine_of("gfx_target_version 110500\n" * 2).gpus) == 1
 
 
 def test_a_table_without_ids_counts_the_cards_that_the_text_names():

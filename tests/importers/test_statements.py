@@ -35,6 +35,8 @@ def gpus(text):
         ("Navi 22", [(0x73DF, 40)]),
         ("0x1002:0x6fdf", [(0x6FDF, 32)]),
         ("AMD RYZEN AI MAX PRO 390 w/ Radeon 8050S", [(0x1586, 32)]),
+        ("PCI\\VEN_1002&DEV_73DF&REV_C1", [(0x73DF, 40)]),
+        ("Radeon Pro AI 9700", [(0x7551, 64)]),
         ("AMD Ryzen 7 7840U", [(0x15BF, 12)]),
         ("AMD Radeon 8060S (RDNA4, gfx1201)", [(0x1586, 40)]),
         ("2 qty AMD Instinct Mi210 (gfx90a)", [(0x740F, 104)] * 2),
@@ -87,6 +89,17 @@ def test_output_beats_the_field():
     machine, _, [note] = imported(field("AMD Radeon RX 7900 XTX") + ROCMINFO)
     assert [gpu.gfx for gpu in machine.gpus] == ["gfx1031"]
     assert "RX 7900 XTX, which its output lacks" in note
+
+
+def test_a_card_that_an_excerpt_may_have_left_out_is_named():
+    machine, _, [note] = imported(f"It is fine on my RX 6800M, but not on this one:\n{POLARIS}")
+    assert len(machine.gpus) == 1
+    assert "also speaks of AMD Radeon RX 6800M" in note
+
+
+def test_a_list_from_pci_ids_leaves_the_choice_to_the_text():
+    listed = "01:00.0 VGA compatible controller: [AMD/ATI] Vega 10 XL/XT [Radeon RX Vega 56/64]\n"
+    assert [gpus(f"GPU: Vega {units}\n{listed}") for units in (56, 64)] == [[(0x687F, 56)], [(0x687F, 64)]]
 
 
 def test_a_name_tells_which_product_an_id_is():

@@ -147,6 +147,12 @@ def test_a_rocminfo_from_another_processor_does_not_displace_the_template():
     assert [gpu.gfx for gpu in machine.gpus] == ["gfx1101"]
 
 
+def test_a_monitor_that_lacks_the_reporters_apu_ran_on_another_machine():
+    apu = rocminfo(cpu_agent(), gpu_agent(gfx="gfx1151", name="", chip=0x1586, bus=0xC5))
+    _, _, [note] = imported(f"{apu}\nIt is fine on my other one:\n{OTHER_REPORTS['amd-smi table']}")
+    assert note.startswith("--machine 2 gives another machine: AMD Radeon RX 6700 XT")
+
+
 def test_a_card_that_the_kernel_refused_contradicts_no_rocminfo():
     refused = "amdgpu 0000:0b:00.0: enabling device\nkfd kfd: skipped device 1002:67df, PCI rejects atomics"
     machine, _, notes = imported(f"{ROCMINFO}\nAnd this is what I have in the log:\n{refused}")

@@ -1,4 +1,4 @@
-"""What llama.cpp, ollama, ComfyUI, TensorFlow and PyTorch print of the GPUs that they find."""
+"""What llama.cpp, ollama, ComfyUI, TensorFlow, PyTorch and ROCm's tests print of the GPUs they find."""
 
 import re
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ _SCANNER = Scanner(
         "collect_env": r"GPU models and configuration:"
         r"((?:\sGPU [0-9]{1,3}: [^\n]{1,100}?(?=\n| GPU | Nvidia))"
         r"{1,64}| [^\n]{1,100}?(?=\n| Nvidia driver| \|))",
+        "bandwidth": r"Device: [0-9]{1,3}, ([^,\n]{1,80}), (?:GPU-\w{2,16}, )?([0-9a-f]{2}):([0-9])\.0",
+        "rccl": rf"device +[0-9]{{1,3}} \[{ADDRESS}\] ((?:AMD|Radeon)[^\n#]{{1,80}})",
         "torch": r"_CudaDeviceProperties\(name='([^'\n]{0,120})'([^()]{0,400})",
     }
 )
@@ -106,6 +108,11 @@ def _sightings(field: Field, earlier: dict[str, tuple[str, ...]]) -> Iterator[Fo
             yield position, _sighting("collect_env", name, target)
     elif key == "torch":
         yield _torch(*values)
+    elif key == "bandwidth":
+        name, bus, slot = values
+        yield (bus, slot), _sighting("rocm-bandwidth-test", name, place=f"{bus}:0{slot}.0")
+    elif key == "rccl":
+        yield values[0], _sighting("rccl-tests", values[1], place=values[0])
 
 
 def _decimal(text: str) -> float:

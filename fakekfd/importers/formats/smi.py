@@ -129,13 +129,16 @@ def _whole_cards(program: str, gpus: list[Values]) -> list[Sighting]:
     """Each partition is listed as a GPU, and the first stands for its card."""
     cards: list[Sighting] = []
     slots, to_skip = set(), 0
+    has_ids = "device_id" in gpus[0] if gpus else False
     for values in gpus:
         sighting = _sighting(program, values)
         slot = sighting.pci and sighting.pci[:3]
         device_id = sighting.keys.get("device_id")
         if device_id and sighting.node is None and not (catalogue.chip_of(device_id) or sighting.code_name):
             continue  # early releases list every vendor's cards
-        if values.get("partition_id", "0") != "0" or slot in slots or to_skip:
+        # For a card's later partitions, ROCm 6.4 prints the name and no id.
+        lacks_id = has_ids and not device_id and cards and sighting.code_name == cards[-1].code_name != ""
+        if values.get("partition_id", "0") != "0" or slot in slots or to_skip or lacks_id:
             to_skip -= bool(to_skip)
             continue
         if slot:

@@ -28,7 +28,9 @@ _CHIPS = re.compile(
     r"\b(navi ?[1-4][0-9]|vega ?[12]0(?! graphics| mobile)|polaris ?1[012]|strix[ -](?:halo|point)|krackan"
     r"|ellesmere|baffin|fiji|hawaii|tonga|kaveri|carrizo|raven|picasso|renoir|cezanne|rembrandt|van ?gogh)\b"
 )
-_IDS = re.compile(rf"(?<![\w:])(?:0x)?1002:(?:0x)?{HEX4}\b(?:\]? \(?rev ([0-9a-f]{{2}})\b)?")
+_IDS = re.compile(
+    rf"(?<![\w:])(?:(?:0x)?1002:(?:0x)?|ven_1002&dev_){HEX4}\b(?:\]? \(?rev ([0-9a-f]{{2}})\b)?"
+)
 _TARGET = re.compile(rf"(?<![\w=/;-]){GFX}(?![/_-])")
 _CUES = {
     Firmness.OWNED: re.compile(
@@ -69,7 +71,7 @@ def read(text: str, findings: Findings) -> None:
         is_title = number == 0 and line.startswith(("# ", "title:"))
         if (
             is_title
-            or "1002:" in line
+            or "1002" in line
             or is_prose(line)
             or (len(line) < 80 and not re.search(r"[=\\{]|^\[|Name:|^Device|/\w*/", line))
         ):

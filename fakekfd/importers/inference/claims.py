@@ -23,7 +23,7 @@ def with_claims(cards: list[Card], findings: Findings) -> list[Card]:
         is_server = len(nameless) >= _FEWEST_ALIKE
         unseen = [
             claim.sighting
-            for claim in _chosen(claims, findings)
+            for claim in _chosen(claims, sum(card.pci is not None for card in nameless), findings)
             for _ in range(len(nameless) if is_server and claim.count == 1 else claim.count)
         ]
     added = [Card() for _ in unseen[len(nameless) :]]
@@ -97,8 +97,8 @@ def _joined(group: list[Claim]) -> Claim:
     )
 
 
-def _chosen(claims: list[Claim], findings: Findings) -> list[Claim]:
-    """The cards of a report that has no output to show any."""
+def _chosen(claims: list[Claim], slots: int, findings: Findings) -> list[Claim]:
+    """The cards of a report that has no output to name any. `slots` counts the addresses that it shows."""
     if not claims:
         return []
     best = claims[0]
@@ -106,7 +106,7 @@ def _chosen(claims: list[Claim], findings: Findings) -> list[Claim]:
     if peers and best.firmness is Firmness.MENTIONED:
         findings.note(f"the text names {_listed([best, *peers])}, but does not say which the machine has")
         return []
-    together = best.firmness is Firmness.FIELD and best.beside_others
+    together = best.beside_others and (best.firmness is Firmness.FIELD or len(peers) < slots)
     chosen = [best, *(claim for claim in peers if together and claim.beside_others)]
     rivals = [claim for claim in claims if claim not in chosen and claim.firmness is not Firmness.PROCESSOR]
     if rivals or best.firmness is not Firmness.FIELD:
@@ -123,6 +123,7 @@ def _refine(cards: list[Card], claims: list[Claim], nameless: int, findings: Fin
     """A name tells which of its chip's products a card is. Returns the cards that an excerpt left out."""
     named: set[Card] = set()
     lacking: list[Claim] = []
+    spoken_of: list[Claim] = []
     unseen: list[Sighting] = []
     is_excerpt = not any(listing.all_of_kfd for listing in findings.listings)
     for claim in claims:
@@ -150,6 +151,10 @@ def _refine(cards: list[Card], claims: list[Claim], nameless: int, findings: Fin
         named.update(alike)
         if (claim.firmness is Firmness.FIELD or claim.was_picked) and chips and not alike:
             lacking.append(claim)
+        elif is_excerpt and claim.firmness >= Firmness.USED and products_of(claim.sighting) and not alike:
+            spoken_of.append(claim)
+    if spoken_of:
+        findings.note(f"the text also speaks of {_listed(spoken_of)}, which no output shows; left out")
     if lacking:
         findings.note(f"the report gives its GPU as {_listed(lacking)}, which its output lacks; left out")
     return unseen

@@ -14,30 +14,9 @@ from fakekfd.profile.values import PciAddress, fold, shown
 
 # Most trusted first: the kernel's own figures, then those that passed through a runtime.
 _PROGRAMS = (
-    *(
-        "sysfs",
-        "properties",
-        "PCI",
-        "dmesg",
-        "rocminfo",
-        "lspci",
-        "cat",
-        "amd-smi",
-        "rocm-smi",
-        "lshw",
-        "inxi",
-    ),
-    *(
-        "hipInfo",
-        "clinfo",
-        "PyTorch",
-        "ollama",
-        "llama.cpp",
-        "TensorFlow",
-        "ComfyUI",
-        "collect_env",
-        "the text",
-    ),
+    *("sysfs", "properties", "PCI", "dmesg", "rocminfo", "lspci", "cat", "amd-smi", "rocm-smi", "lshw"),
+    *("inxi", "hipInfo", "clinfo", "PyTorch", "ollama", "llama.cpp", "TensorFlow", "ComfyUI", "collect_env"),
+    *("rocm-bandwidth-test", "rccl-tests", "the text"),
 )
 _STACKS = (None, "rocr", "pal", "orca", "mesa", "application")
 
@@ -98,6 +77,8 @@ def merged(findings: Findings) -> list[Card]:
                 taken.update(filter(None, [card]))
                 if card or all_are_listed:
                     continue
+            if card is None and not sighting.pci and any(_accounts_for(each, sighting) for each in taken):
+                continue
             if card is None:
                 card = Card()
                 cards.append(card)
@@ -177,6 +158,12 @@ def _same_card(sighting: Sighting, in_slot: list[Card], cards: list[Card], taken
         if score > best_score:
             best, best_score = card, score
     return best
+
+
+def _accounts_for(card: Card, sighting: Sighting) -> bool:
+    """Whether the sighting may be this card once more, or another of its partitions."""
+    is_divided = card.stated("partition") not in (None, "spx") and "partition" not in sighting.keys
+    return _is_one_of_a_kind(card, sighting) or (is_divided and _same_kind(card, sighting))
 
 
 def _is_one_of_a_kind(card: Card, sighting: Sighting) -> bool:
