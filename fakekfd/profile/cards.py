@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fakekfd.profile import catalogue
-from fakekfd.profile.hardware import AMD, Cache, Hardware
+from fakekfd.profile.hardware import AMD, LAYERED, Cache, Hardware
 from fakekfd.profile.schema import MAX_BRIDGE_DEPTH, MAX_NODES, Bridge, Card, Document, Slot
 from fakekfd.profile.values import Invalid, Mistakes, PciAddress, Version, fold, shown, suggestion
 
@@ -67,7 +67,8 @@ def _check_bridges(document: Document) -> None:
 
 def cards_of(document: Document, entry: int, slot: Slot, given: dict[str, Any]) -> Iterator[Card]:
     known = catalogue.hardware(slot.model, slot.chip) if slot.model or slot.chip else _chip_for(given)
-    hardware = known._replace(**given) if given else known
+    layered = {key: getattr(known, key) + given[key] for key in LAYERED if key in given}
+    hardware = known._replace(**given | layered) if given else known
     if "cu_masks" not in given and given.keys() & {"compute_units", "engines", "cus_per_array", "xccs"}:
         hardware = hardware if _masks_fit(hardware) else hardware._replace(cu_masks=())
     _check_hardware(hardware, slot)
@@ -143,6 +144,10 @@ def _check_hardware(hardware: Hardware, slot: Slot) -> None:
             f"they must set {hardware.compute_units} bits in all, among {hardware.cus_per_array} per array",
             "cu_masks",
         )
+    if slot.sensors.suspended and not hardware.can_suspend:
+        raise Invalid(f"amdgpu never suspends {hardware.name}. Remove this key", "sensors", "suspended")
+    if slot.virtual_functions > 1 and not slot.virtual_function:
+        raise Invalid("this is for a guest's card. Set virtual_function = true too", "virtual_functions")
     if slot.hive and not hardware.xgmi:
         raise Invalid(f"{hardware.name} has no XGMI links. Remove this key", "hive")
     if not hardware.partitionable and (slot.partition or slot.memory_partition != "nps1"):

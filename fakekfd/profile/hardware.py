@@ -13,6 +13,8 @@ from fakekfd.profile.values import (
     Dotted,
     Identifier,
     Integer,
+    Named,
+    Number,
     Several,
     Size,
     Table,
@@ -25,6 +27,40 @@ GFX = Text(pattern=r"gfx([6-9]|[1-9][0-9])[0-9][0-9a-f]", example="gfx90a")
 DRIVER = Text(pattern=r"[a-z][a-z0-9_-]{0,30}", example="vfio-pci")
 PCIE_GENERATION = Integer(1, 6)
 LANES = Integer(1, 32)
+WATTS = Number(0, 4000)
+FIRMWARE = Named(
+    Identifier(32),
+    asd="The security processor's driver.",
+    ce="The constant engine.",
+    dmcub="The display controller.",
+    imu="The graphics block's power controller.",
+    mc="The memory controller.",
+    me="The graphics micro engine.",
+    mes="The scheduler.",
+    mes_kiq="The scheduler's kernel queue.",
+    pfp="The prefetch parser.",
+    rlc="The run list controller.",
+    rlc_srlc="Its restore list for control.",
+    rlc_srlg="Its restore list for GPM memory.",
+    rlc_srls="Its restore list for SRM memory.",
+    smc="The power controller.",
+    sos="The security processor's system.",
+    ta_ras="The trusted application for RAS.",
+    ta_xgmi="The trusted application for XGMI.",
+    uvd="The video decoder, before VCN.",
+    vce="The video encoder, before VCN.",
+    vcn="The video block.",
+)
+_CLOCKS = {
+    "sclk": "The engine.",
+    "mclk": "Memory.",
+    "socclk": "The rest of the chip.",
+    "fclk": "The data fabric.",
+    "dcefclk": "The display engine.",
+    "vclk": "The video encoder.",
+    "dclk": "The video decoder.",
+}
+LAYERED = ("firmware", "clock_levels", "idle_clocks")  # a profile's entries join the catalogue's
 
 
 class Cache(NamedTuple):
@@ -104,6 +140,7 @@ class Hardware(NamedTuple):
 
     mec_firmware: Annotated[int, COUNT, "Compute firmware version (fw_version)."] = 0
     sdma_firmware: Annotated[int, COUNT, "SDMA firmware version."] = 0
+    firmware: Annotated[tuple[tuple[str, int], ...], FIRMWARE, "Versions of the other firmware."] = ()
     gws_firmware: Annotated[int | None, COUNT, "The MEC firmware that brings GWS; unset if none does."] = None
     debug_firmware: Annotated[int, COUNT, "The MEC firmware that brings debugger support."] = 0
     sdma_engines: Annotated[int, Integer(0, 16), "Ordinary SDMA engines."] = 2
@@ -116,6 +153,16 @@ class Hardware(NamedTuple):
     unique_id_since: Annotated[Version | None, KERNEL, "The first kernel that reads it. Default: all."] = None
     power_cap: Annotated[int, Integer(0, 4000), "Power limit in watts."] = 200
     fan_rpm: Annotated[int, COUNT, "Top fan speed; 0 without a fan."] = 0
+    idle_power: Annotated[float, WATTS, "Watts drawn without load."] = 20
+    clock_levels: Annotated[
+        tuple[tuple[str, tuple[int, ...]], ...],
+        Named(Several(MHZ, 16), **_CLOCKS),
+        "Each clock's levels in MHz. Those of sclk and mclk end at `clock` and `vram_clock`.",
+    ] = ()
+    idle_clocks: Annotated[
+        tuple[tuple[str, int], ...], Named(MHZ, **_CLOCKS), "MHz without load. Default: the lowest level."
+    ] = ()
+    product_name: Annotated[str, TEXT, "The name in a server board's EEPROM; empty if it has none."] = ""
 
     @property
     def gfx_version(self) -> tuple[int, int, int]:
@@ -144,6 +191,11 @@ class Hardware(NamedTuple):
     @property
     def partitionable(self) -> bool:
         return self.xccs > 1
+
+    @property
+    def can_suspend(self) -> bool:
+        """amdgpu powers down idle Radeon cards, but neither an APU's GPU nor an Instinct."""
+        return not self.integrated and self.gfx_version >= (7,) and not (9, 4) <= self.gc < (10,)
 
     @property
     def simds_per_cu(self) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from fakekfd.profile.hardware import LANES, PCIE_GENERATION, Hardware
+from fakekfd.profile.hardware import LANES, PCIE_GENERATION, WATTS, Hardware
 from fakekfd.profile.runtime import Runtime
 from fakekfd.profile.timeline import Event, EventTable
 from fakekfd.profile.values import (
@@ -21,6 +21,7 @@ from fakekfd.profile.values import (
     Invalid,
     JsonSchema,
     Kind,
+    Number,
     PciAddress,
     Several,
     Size,
@@ -42,7 +43,9 @@ PARTITION = Choice("spx", "dpx", "tpx", "qpx", "cpx")
 READ_ERRORS = ("EPERM", "EACCES", "EIO", "EINVAL", "ENODEV", "EBUSY", "ENODATA", "EOPNOTSUPP")
 OVERRIDE_ERRORS = (*READ_ERRORS, "ENOMEM", "EFAULT", "EAGAIN", "ENXIO")
 INIT_FAULTS = ("doorbell aperture", "gtt sub-allocator", "interrupts", "iommuv2", "queue manager")
+THROTTLERS = ("power", "junction", "memory")
 _SWITCH = Integer(-1, 1)
+_DEGREES = Number(-50, 200)
 
 
 class Cpu(NamedTuple):
@@ -63,6 +66,7 @@ class Cpu(NamedTuple):
     l1_kib: Annotated[int, Integer(1, 1 << 20), "Level-1 data cache per core."] = 32
     l2_kib: Annotated[int, Integer(1, 1 << 20), "Level-2 cache per core."] = 512
     l3_kib: Annotated[int, Integer(0, 1 << 22), "Level-3 cache per NUMA node."] = 32768
+    temperature: Annotated[float, _DEGREES, "What each package's sensor reads, in degrees Celsius."] = 45
 
     @property
     def intel(self) -> bool:
@@ -98,6 +102,7 @@ class Board(NamedTuple):
     ] = False
     first_hwmon: Annotated[int, Integer(0, 255), "The first hwmon number that other sensors left free."] = 0
     peer_to_peer: Annotated[bool, FLAG, "The root complex and kernel build allow PCIe peer-to-peer."] = True
+    stopped_clock: Annotated[bool, FLAG, "The machine's clock stands until a test moves it."] = False
 
 
 class Driver(NamedTuple):
@@ -142,11 +147,21 @@ class Bridge(NamedTuple):
 
 
 class Sensors(NamedTuple):
-    temperature: Annotated[int, Integer(-50, 200), "Degrees Celsius, at every sensor."] = 40
-    power: Annotated[int, Integer(0, 4000), "Watts drawn."] = 20
+    temperature: Annotated[float, _DEGREES, "Degrees Celsius, at every sensor that has no value below."] = 40
+    edge_temperature: Annotated[float | None, _DEGREES, "At the edge of the die."] = None
+    junction_temperature: Annotated[float | None, _DEGREES, "At its hottest spot."] = None
+    memory_temperature: Annotated[float | None, _DEGREES, "Of VRAM."] = None
+    power: Annotated[float | None, WATTS, "Watts drawn. Default: the card's `idle_power`."] = None
     busy_percent: Annotated[int, Integer(0, 100), "Engine load."] = 0
     fan_percent: Annotated[int, Integer(0, 100), "Fan speed."] = 0
     vram_used: Annotated[int, Size(), "VRAM in use."] = 0
+    memory_busy_percent: Annotated[int, Integer(0, 100), "Load of the memory controller."] = 0
+    engine_clock: Annotated[int | None, MHZ, "In MHz. Default: it follows the load and the settings."] = None
+    memory_clock: Annotated[int | None, MHZ, "In MHz. Default: likewise."] = None
+    throttling: Annotated[
+        tuple[str, ...], Several(Choice(*THROTTLERS), 3), "Limits that it is at: power, junction or memory."
+    ] = ()
+    suspended: Annotated[bool, FLAG, "Runtime power management has switched it off."] = False
 
 
 class Slot(NamedTuple):
@@ -169,6 +184,9 @@ class Slot(NamedTuple):
         "nps1"
     )
     virtual_function: Annotated[bool, FLAG, "It is an SR-IOV virtual function, in a guest."] = False
+    virtual_functions: Annotated[
+        int, Integer(1, 32), "How many the host made of the card. With several, a guest has no sensors."
+    ] = 1
     unique_id: Annotated[
         tuple[int, ...], Several(ID64, MAX_NODES), "Serial numbers, one per card. Default: made up."
     ] = ()

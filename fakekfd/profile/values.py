@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fakekfd.errors import printable
@@ -153,6 +154,27 @@ class Integer(Kind):
 
     def json_schema(self) -> JsonSchema:
         return {"type": "integer", "minimum": self.low, "maximum": self.high}
+
+
+class Number(Kind):
+    """It may have a fraction."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+
+    def parse(self, value: object) -> float:
+        number = value
+        if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}\.[0-9]{1,20}\s*", value):
+            number = float(value)
+        elif isinstance(value, str):
+            with suppress(Invalid):
+                number = Integer(-1 << 64, 1 << 64).parse(value)
+        if type(number) is bool or not isinstance(number, int | float) or not self.low <= number <= self.high:
+            raise Invalid(f"{shown(value)} is not a number from {self.low} to {self.high}, such as 1.5")
+        return number
+
+    def json_schema(self) -> JsonSchema:
+        return {"type": "number", "minimum": self.low, "maximum": self.high}
 
 
 class Identifier(Integer):
@@ -353,6 +375,17 @@ class Table(Kind):
         }
         required = {"required": self.required} if self.required else {}
         return {"type": "object", "properties": properties, **required, "additionalProperties": False}
+
+
+class Named(Table):
+    """A table whose values are all of one kind, as pairs, so that a profile's can follow the catalogue's."""
+
+    def __init__(self, kind: Kind, **descriptions: str) -> None:
+        self.fields = {name: (kind, description) for name, description in descriptions.items()}
+        self.required = []
+
+    def parse(self, value: object) -> tuple[tuple[str, Any], ...]:
+        return tuple(self.parse_keys(value).items())
 
 
 FLAG = Flag()
