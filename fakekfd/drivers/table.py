@@ -83,7 +83,7 @@ _ROWS: dict[str, tuple[Ioctl, ...]] = {
         Ioctl(kfd.GET_DMABUF_INFO, (5, 0)),
         Ioctl(kfd.IMPORT_DMABUF, (5, 0)),
         Ioctl(kfd.ALLOC_QUEUE_GWS, (5, 8), kfd.AllocQueueGwsArgs, _of("queues.allocate_gws")),
-        Ioctl(kfd.SMI_EVENTS, (5, 9)),
+        Ioctl(kfd.SMI_EVENTS, (5, 9), kfd.SmiEventsArgs, KfdProcess.smi_events),
         Ioctl(kfd.SVM, (5, 14), kfd.SvmArgs, _of("memory.shared_virtual_memory")),
         Ioctl(kfd.SET_XNACK_MODE, (5, 14), kfd.SetXnackModeArgs, KfdProcess.set_xnack_mode),
         Ioctl(kfd.CRIU_OP, (5, 18)),

@@ -9,23 +9,37 @@ from functools import partial
 from typing import Any
 
 from fakekfd.errors import ChangeError
-from fakekfd.kernel import events, launches, opening, processes
+from fakekfd.kernel import events, launches, memory_modes, notices, opening, processes, sensors, uptime
 from fakekfd.kernel.state import Change, EccCount, State, Trigger
 from fakekfd.profile.schema import PARTITION, Access, Sensors
-from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Table
+from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Number, Table
 
 Event = Callable[[State], State]
 
 _ERROR_COUNT = Integer(0, 1 << 31)
 _SENSORS, _ACCESS = Table(Sensors), Table(Access)
+_SECONDS = Number(0, 10**9)
+_AUTOMATIC = {name for name, default in Sensors._field_defaults.items() if default is None}
+# Changes that read the machine's clock, or alter how fast a counter grows.
+_TIMED = {"set_sensors", "store_settings", "wake", "stop_clock", "start_clock", "count_read", "next_timed"}
+_TIMED |= {"plug", "rescan", "load_driver"}
 
 
 def apply(state: State, change: Change) -> State:
     """Raises ChangeError if the machine cannot do it."""
     try:
-        return _event(change)(state)
+        after = _event(change)(state)
     except Invalid as error:
         raise ChangeError(str(error)) from None
+    is_unreported = after.shape != state.shape and after.hotplugs is state.hotplugs
+    return notices.with_hotplugs(state, after) if is_unreported else after
+
+
+def stamped(change: Change) -> Change:
+    """With the present time in it, if it needs that."""
+    if change.name not in _TIMED:
+        return change
+    return Change("at", {"host": uptime.host_ns(), **change._asdict()})
 
 
 def watches(trigger: Trigger, path: str) -> bool:
@@ -80,6 +94,17 @@ def _restrict(**access: Any) -> Event:
     return restrict
 
 
+def _set_sensors(pci: str, **given: object) -> Event:
+    """TOML and shells have no None, and say "auto"."""
+    automatic = {name: None for name in _AUTOMATIC if given.get(name, ()) in (None, "auto")}
+    values = _SENSORS.parse_keys({name: given[name] for name in given if name not in automatic})
+    return _on_card(sensors.set_sensors, pci, readings=values | automatic)
+
+
+def _at(state: State, host: int, name: str, arguments: Mapping[str, Any]) -> State:
+    return apply(uptime.settle(state, host), Change(name, arguments))
+
+
 def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[str, Any]) -> State:
     """Refuses a change that is impossible now, unless one that is waiting could enable it."""
     event = _event(change := Change(name, arguments))
@@ -122,14 +147,17 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "hang": partial(_on_card, events.hang),
     "reset": partial(_on_card, events.reset),
     "ecc_error": _ecc_error,
-    "set_sensors": lambda pci, **given: _on_card(
-        events.set_sensors, pci, readings=_SENSORS.parse_keys(given)
-    ),
+    "set_sensors": _set_sensors,
+    "stop_clock": _unchecked(uptime.stop),
+    "start_clock": _unchecked(uptime.start),
+    "advance_clock": lambda seconds: partial(uptime.advance, seconds=_parsed("seconds", _SECONDS, seconds)),
     "restrict": _restrict,
     # What programs do
     "remove_card": partial(_on_card, events.remove_card),
     "rescan": _unchecked(events.rescan),
-    "store_setting": partial(_on_card, events.store_setting),
+    "store_settings": partial(_on_card, sensors.store_settings),
+    "wake": partial(_on_card, sensors.wake),
+    "request_memory_mode": partial(_on_card, memory_modes.request),
     "log_invalid_partition": partial(_on_card, events.log_invalid_partition),
     "write_log": _unchecked(events.write_log),
     "clear_log": _unchecked(events.clear_log),
@@ -143,6 +171,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "page_fault": lambda pci, **fault: partial(
         launches.page_fault, card=_parsed("pci", ADDRESS, pci), **fault
     ),
+    "at": _unchecked(_at),
     # Changes that wait for a read, or for their time
     "next_timed": _unchecked(_next_timed),
     "schedule": _unchecked(_schedule),

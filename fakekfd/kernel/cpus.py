@@ -1,7 +1,7 @@
 """How Linux numbers logical CPUs and spreads them over NUMA nodes."""
 
 from fakekfd.kernel.state import NumaNode
-from fakekfd.profile.schema import Cpu
+from fakekfd.profile.schema import Cpu, Document
 
 _LOCAL, _SAME_SOCKET = 10, 12
 
@@ -37,3 +37,16 @@ def numa_nodes(cpu: Cpu) -> tuple[NumaNode, ...]:
         )
         for number in range(count)
     )
+
+
+def cpu_hwmons(document: Document) -> range:
+    """The hwmon number of each package's sensor: before the cards' if there is room, else after them.
+
+    A guest has none.
+    """
+    slots = [slot for slot, _ in document.card]
+    if any(slot.virtual_function for slot in slots):
+        return range(0)
+    sockets, first = document.cpu.sockets, document.board.first_hwmon
+    cards = sum(max(len(slot.pci), 1) if slot.count is None else slot.count for slot in slots)
+    return range(sockets) if first >= sockets else range(first + cards, first + cards + sockets)

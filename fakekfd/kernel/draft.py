@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
+from fakekfd.kernel.cpus import cpu_hwmons
 from fakekfd.kernel.log import INFO
 from fakekfd.kernel.state import Device, DrmMinors, LogRecord, State
 from fakekfd.profile.schema import Card
@@ -74,7 +75,7 @@ class Draft(Logbook):
             self._minors.add(0)
         self._connectors = {name for device in devices for name in device.connectors}
         self._connector_numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        hwmons = {device.hwmon for device in devices}
+        hwmons = {*(device.hwmon for device in devices), *cpu_hwmons(self.document)}
         self.free_hwmons = (number for number in count(board.first_hwmon) if number not in hwmons)
         platforms = {number for device in devices for number, _ in device.xcp_devices}
         self.free_platform_numbers = (number for number in count() if number not in platforms)

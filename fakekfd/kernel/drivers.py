@@ -1,6 +1,6 @@
 """Which driver claims a card, and amdgpu's probe up to the point where it asks KFD."""
 
-from fakekfd.kernel import kfd_probe, partitions
+from fakekfd.kernel import kfd_probe, memory_modes, partitions
 from fakekfd.kernel.capabilities import asic_name
 from fakekfd.kernel.draft import Draft
 from fakekfd.kernel.log import ERROR, WARNING
@@ -123,7 +123,8 @@ def _bind_amdgpu(draft: Draft, device: Device) -> None:
         _log_failed_probe(draft, device, _ENOSPC)
         _refuse(draft, device, "no-drm-minor", "This kernel has only 64 DRM minors, and all are taken.")
         return
-    device = device._replace(driver="amdgpu", minors=minors, hwmon=next(draft.free_hwmons), refusal=None)
+    hwmon = None if device.card.slot.virtual_functions > 1 else next(draft.free_hwmons)
+    device = device._replace(driver="amdgpu", minors=minors, hwmon=hwmon, refusal=None)
     device = device._replace(connectors=draft.take_connectors(device.card))
     draft.pause(5_000)
     _log_identity(draft, device)
@@ -198,6 +199,7 @@ def _log_initialized(draft: Draft, device: Device, version: str, date: str) -> N
 def unbind(draft: Draft, device: Device) -> Device:
     if device.driver == "amdgpu":
         _log_finishing(draft, device)
+        device = memory_modes.switched(draft, device)
     kfd_probe.remove_nodes(draft, device)
     return draft.update(
         Device(device.card, device.above, device.atomics, device.position, device.window, device.sensors)

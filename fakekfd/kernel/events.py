@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fakekfd.errors import ChangeError, printable
-from fakekfd.kernel import boot, drivers, partitions, pci
+from fakekfd.kernel import boot, drivers, notices, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.draft import Draft, Logbook
 from fakekfd.kernel.log import ERROR, WARNING
-from fakekfd.kernel.memory import vram_size
 from fakekfd.kernel.ras import log_ecc_errors
 from fakekfd.kernel.state import Device, EccCount, State
 from fakekfd.profile.cards import cards_of, with_serial
@@ -19,7 +18,7 @@ ECC_BLOCKS = ("umc", "gfx", "sdma", "mmhub")
 _BETWEEN_EVENTS = 30_000_000
 
 
-def _logbook(state: State) -> Logbook:
+def logbook(state: State) -> Logbook:
     book = Logbook(state)
     book.pause(_BETWEEN_EVENTS)
     return book
@@ -37,14 +36,14 @@ def _device(state: State, address: PciAddress) -> Device:
     return state.devices[address]
 
 
-def _amdgpu_device(state: State, address: PciAddress) -> Device:
+def amdgpu_device(state: State, address: PciAddress) -> Device:
     device = _device(state, address)
     if device.driver != "amdgpu":
         raise ChangeError(f"amdgpu does not drive the card at {address}")
     return device
 
 
-def _with_device(state: State, device: Device) -> State:
+def with_device(state: State, device: Device) -> State:
     return state._replace(devices={**state.devices, device.pci: device})
 
 
@@ -110,7 +109,7 @@ def _new_card(state: State, address: PciAddress, table: Mapping[str, Any], befor
 
 
 def repartition(state: State, address: PciAddress, mode: str) -> State:
-    device = _amdgpu_device(state, address)
+    device = amdgpu_device(state, address)
     if device.partition is None or device.card.slot.virtual_function:
         raise ChangeError(f"the {device.hardware.name} at {address} cannot be repartitioned")
     if mode not in (valid := partitions.valid_modes(device.card)) and mode != device.partition:
@@ -124,7 +123,7 @@ def repartition(state: State, address: PciAddress, mode: str) -> State:
 
 
 def log_invalid_partition(state: State, address: PciAddress, mode: str) -> State:
-    book = _logbook(state)
+    book = logbook(state)
     boot.log_invalid_partition(book, _device(state, address), mode)
     return book.finished()
 
@@ -155,23 +154,24 @@ def load_driver(state: State) -> State:
 
 def hang(state: State, address: PciAddress) -> State:
     """A job times out and recovery begins. The card stays in reset until `reset`."""
-    device = _amdgpu_device(state, address)
+    device = amdgpu_device(state, address)
     if device.hung:
         raise ChangeError(f"the card at {address} already hangs")
-    book = _logbook(state)
+    book = logbook(state)
     timeout = "ring comp_1.0.0 timeout, signaled seq=1, emitted seq=2"
     if state.era.timeouts_name_the_device:
         book.log_device(device, timeout, ERROR)
     else:
         book.log(f"[drm:amdgpu_job_timedout [amdgpu]] *ERROR* {timeout}", ERROR)
     book.log_device(device, "GPU reset begin!")
-    return _with_device(book.finished(), device._replace(hung=True))
+    state = notices.reset_begins(book.finished(), device, "job hang on ring:comp_1.0.0")
+    return with_device(state, device._replace(hung=True))
 
 
-def reset(state: State, address: PciAddress) -> State:
+def reset(state: State, address: PciAddress, cause: str = "user trigger") -> State:
     """KFD keeps its nodes through a reset, so generation_id stays."""
-    device = _amdgpu_device(state, address)
-    book = _logbook(state)
+    device = amdgpu_device(state, address)
+    book = logbook(state if device.hung else notices.reset_begins(state, device, cause))
     if not device.hung:
         book.log_device(device, "GPU reset begin!")
     book.pause(1_200_000)
@@ -179,37 +179,24 @@ def reset(state: State, address: PciAddress) -> State:
     if not device.hardware.integrated:
         book.log("[drm] VRAM is lost due to GPU reset!")
     book.log_device(device, f"GPU reset({device.resets + 1}) succeeded!")
-    return _with_device(book.finished(), device._replace(hung=False, resets=device.resets + 1))
+    state = notices.reset_ends(book.finished(), device)
+    return with_device(state, device._replace(hung=False, resets=device.resets + 1))
 
 
 def ecc_error(state: State, address: PciAddress, added: EccCount) -> State:
-    device = _amdgpu_device(state, address)
+    device = amdgpu_device(state, address)
     if not (device.hardware.ecc if added.block == "umc" else device.hardware.sram_ecc):
         raise ChangeError(f"the {device.hardware.name} at {address} has no ECC on its {added.block} block")
     before = device.ecc_count(added.block)
     total = EccCount(
         added.block, before.correctable + added.correctable, before.uncorrectable + added.uncorrectable
     )
-    book = _logbook(state)
+    book = logbook(state)
     log_ecc_errors(book, device, added, total)
     counts = (*(each for each in device.ecc_counts if each != before), total)
-    state = _with_device(book.finished(), device._replace(ecc_counts=counts))
+    state = with_device(book.finished(), device._replace(ecc_counts=counts))
     # amdgpu answers an uncorrectable error by resetting the card.
-    return reset(state, address) if added.uncorrectable else state
-
-
-def set_sensors(state: State, address: PciAddress, readings: Mapping[str, int]) -> State:
-    device = _amdgpu_device(state, address)
-    if readings.get("vram_used", 0) > (size := vram_size(state, device)):
-        raise ChangeError(f"vram_used: {readings['vram_used']} is more than the card's {size} bytes")
-    return _with_device(state, device._replace(sensors=device.sensors._replace(**readings)))
-
-
-def store_setting(state: State, address: PciAddress, name: str, value: str) -> State:
-    device = _device(state, address)
-    return _with_device(
-        state, device._replace(settings=tuple({**dict(device.settings), name: value}.items()))
-    )
+    return reset(state, address, "RAS error") if added.uncorrectable else state
 
 
 def restrict(state: State, changes: Mapping[str, Any]) -> State:

@@ -68,6 +68,19 @@ class EccCount(NamedTuple):
     uncorrectable: int
 
 
+class Totals(NamedTuple):
+    """What a card has counted since its driver started. Times are in nanoseconds."""
+
+    picojoules: int = 0
+    busy: int = 0  # percent, times time
+    memory_busy: int = 0
+    awake: int = 0
+    asleep: int = 0
+    at_power_limit: int = 0
+    at_junction_limit: int = 0
+    at_memory_limit: int = 0
+
+
 class Device(NamedTuple):
     """A card that is plugged in, and what its driver made of it."""
 
@@ -89,7 +102,11 @@ class Device(NamedTuple):
     hung: bool = False
     resets: int = 0
     ecc_counts: tuple[EccCount, ...] = ()
-    settings: tuple[tuple[str, str], ...] = ()  # sysfs attributes that were written, by name
+    settings: Mapping[str, str] = {}  # what was written to sysfs
+    totals: Totals = Totals()  # up to Uptime.settled
+    awake_until: int = 0  # the uptime at which a suspended card that was woken goes back to sleep
+    throttlings: int = 0
+    throttling_quiet_until: int = 0  # the uptime before which no further one is reported
 
     @property
     def pci(self) -> PciAddress:
@@ -187,6 +204,32 @@ class Timed(NamedTuple):
     change: Change
 
 
+class Uptime(NamedTuple):
+    """The machine's clock, in nanoseconds."""
+
+    ns: int = 60 * 10**9
+    host: int = 0  # the host's monotonic time when it read `ns`
+    running: bool = False
+    settled: int = 0  # what it read when the cards' totals were last brought up to date
+
+
+class SmiEvent(NamedTuple):
+    pci: PciAddress
+    bound_at: int  # as its Device had it
+    number: int
+    text: str
+    partition: int | None = None  # None: each partition sends it
+    pid: int = 0  # the process that it is private to
+
+
+class Hotplug(NamedTuple):
+    """A card came, went or changed drivers; or, with neither card, KFD's device did."""
+
+    before: Device | None
+    after: Device | None
+    kfd_added: bool = False
+
+
 class State(NamedTuple):
     """Its shape is which cards, nodes and device files there are. The rest is activity, which moves often."""
 
@@ -218,6 +261,9 @@ class State(NamedTuple):
     overtaken: tuple[str, ...] = ()  # changes that waited, and were impossible when their turn came
     name: str | None = None  # the machine's
     launches: tuple[LaunchRecord, ...] = ()
+    uptime: Uptime = Uptime()
+    smi_events: History[SmiEvent] = History()
+    hotplugs: History[Hotplug] = History()
 
     def granted(self, render_minor: int) -> bool:
         return self.granted_minors is None or render_minor in self.granted_minors

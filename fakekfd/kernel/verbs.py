@@ -4,7 +4,7 @@ Each public method of Changes is also a verb of `fakekfd ctl` and of `[[event]]`
 So it only hands plain data to `_change`, once: it reads no state, and returns nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from fakekfd.errors import ChangeError
@@ -69,9 +69,21 @@ class Changes:
         """Count errors in umc (memory), gfx, sdma or mmhub; with no count, one correctable error."""
         self._change("ecc_error", pci=pci, correctable=correctable, uncorrectable=uncorrectable, block=block)
 
-    def set_sensors(self, pci: Pci, **readings: int | str) -> None:
-        """Takes the keys of a card's `sensors`: temperature, power, busy_percent, fan_percent, vram_used."""
+    def set_sensors(self, pci: Pci, **readings: float | str | Sequence[str] | None) -> None:
+        """Takes the keys of a card's `sensors`, such as temperature, power, busy_percent and throttling."""
         self._change("set_sensors", pci=pci, **readings)
+
+    def stop_clock(self) -> None:
+        """Energy and time counters stand still, but for `advance_clock`."""
+        self._change("stop_clock")
+
+    def start_clock(self) -> None:
+        """The machine's clock follows the host's again."""
+        self._change("start_clock")
+
+    def advance_clock(self, seconds: float) -> None:
+        """That much time passes at once, whether the clock runs or not."""
+        self._change("advance_clock", seconds=seconds)
 
     def restrict(self, **access: object) -> None:
         """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus=None grants all."""

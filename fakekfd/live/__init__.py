@@ -5,10 +5,11 @@ import os
 import time
 from _thread import RLock
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from fakekfd.errors import ChangeError, os_error
-from fakekfd.kernel import changes
+from fakekfd.kernel import changes, uptime
 from fakekfd.kernel.history import History
 from fakekfd.kernel.state import Change, State, Trigger
 from fakekfd.profile.values import Integer, Invalid, shown
@@ -31,7 +32,7 @@ class Live:
         self.started_ns = time.time_ns()
         self.listeners: list[Callable[[], None]] = []  # called after each change, in any thread
         self.journal: Journal | None = None
-        late = _override_triggers(state)
+        state, late = uptime.switched_on(state), _override_triggers(state)
         # One value, so that an interrupt cannot part the State from how much of the journal it reflects.
         self._now = state._replace(log=History(state.log), triggers=(*late, *state.triggers)), 0
         self._snapshot = (0, 0)  # where the journal has one
@@ -117,7 +118,11 @@ class Live:
     def read(self, path: str, opened_in: State | None = None) -> bytes:
         """What reading a file from its start gives now. `path` is resolved; `opened_in` is from its open."""
         self.count_read(path)
-        return self._file(path, opened_in).read()
+        file = self._file(path, opened_in)
+        if file.effect:
+            with suppress(ChangeError):  # its card has just gone
+                self.apply(file.effect)
+        return file.read()
 
     def write(self, path: str, data: bytes, opened_in: State | None = None) -> None:
         """One write(2) to a file. Raises the OSError that the kernel would."""
@@ -224,7 +229,7 @@ class Live:
             self._record(Change("exit_process", {"pid": pid}))
 
     def _record(self, change: Change) -> None:
-        state, end = self._now
+        (state, end), change = self._now, changes.stamped(change)
         state = self._after(state, change)
         self._now = state, self.journal.append(change, end) if self.journal else end
 

@@ -3,15 +3,14 @@
 import errno
 from functools import partial
 
-from fakekfd.kernel import partitions
 from fakekfd.kernel.kfd_probe import card_serial
 from fakekfd.kernel.memory import gtt_size, visible_vram, vram_size
 from fakekfd.kernel.processes import vram_in_use
-from fakekfd.kernel.state import Change, Device, State
-from fakekfd.tree import power_play
+from fakekfd.kernel.state import Device, State
+from fakekfd.tree import board, partition_modes, power_play
 from fakekfd.tree.entries import Children, Directory, Link, folder
 from fakekfd.tree.hwmon import hwmon_folder
-from fakekfd.tree.sysfs import LoggedFailure, fail, writable
+from fakekfd.tree.sysfs import failing
 from fakekfd.tree.xgmi import hive_entries
 
 _GC_HARDWARE_ID = 11
@@ -22,14 +21,16 @@ def attributes(state: State, device: Device) -> Children:
     return {
         "vbios_version": f"{hardware.vbios_version}\n",
         "unique_id": _unique_id(state, device) if era.unique_id_file else None,
-        "hwmon": folder({f"hwmon{device.hwmon}": hwmon_folder(state, device)}),
-        "fw_version": folder(_firmware(device)) if era.memory_info_files else None,
-        "pcie_replay_count": None if hardware.integrated or not era.memory_info_files else "0\n",
+        "hwmon": folder({f"hwmon{device.hwmon}": hwmon_folder(state, device)})
+        if device.hwmon is not None
+        else None,
+        **board.attributes(state, device),
+        **power_play.runtime_entries(state, device),
         **power_play.attributes(state, device),
         **(_memory(state, device) if era.memory_info_files else {}),
-        **(_partition_modes(state, device) if device.partition else {}),
+        **(partition_modes.attributes(state, device) if device.partition else {}),
         **(_hive(state, device) if device.card.slot.hive and era.xgmi_links else {}),
-        "ras": Directory(partial(_ras, state, device))
+        "ras": Directory(partial(_ras, state, device), partial(_ras_versions, state, device))
         if era.ras_bits and (hardware.ecc or hardware.sram_ecc)
         else None,
         "ip_discovery": _ip_discovery(device)
@@ -68,40 +69,10 @@ def _memory(state: State, device: Device) -> Children:
     }
 
 
-def _firmware(device: Device) -> Children:
-    hardware = device.hardware
-    versions = {"mec": hardware.mec_firmware, "sdma": hardware.sdma_firmware}
-    if hardware.gc < (11,):
-        versions["mec2"] = hardware.mec_firmware
-    return {f"{name}_fw_version": f"0x{version:08x}\n" for name, version in versions.items()}
-
-
-def _partition_modes(state: State, device: Device) -> Children:
-    card = device.card
-
-    def store(text: str) -> Change:
-        mode = text[:3].lower()
-        if mode not in partitions.offered_modes(card):
-            fail(errno.EINVAL)
-        arguments = {"pci": str(device.pci), "mode": mode}
-        if mode not in partitions.valid_modes(card):
-            raise LoggedFailure(errno.EINVAL, Change("log_invalid_partition", arguments))
-        if state.processes and mode != device.partition:
-            fail(errno.EBUSY)
-        return Change("repartition", arguments)
-
-    current = f"{str(device.partition).upper()}\n"
-    return {
-        "current_compute_partition": current if card.slot.virtual_function else writable(current, store),
-        "available_compute_partition": f"{', '.join(partitions.offered_modes(card)).upper()}\n",
-        "current_memory_partition": f"{card.slot.memory_partition.upper()}\n",
-    }
-
-
 def _hive(state: State, device: Device) -> Children:
     return {
         **hive_entries(state, device),
-        "xgmi_error": "0\n",
+        "xgmi_error": failing(errno.EINVAL) if device.hardware.partitionable else "0\n",
     }
 
 
@@ -123,6 +94,13 @@ def _ras(state: State, device: Device) -> Children:
             for count in counts
         },
     }
+
+
+def _ras_versions(state: State, device: Device) -> Children:
+    if not state.era.ras_version_files:
+        return {}
+    table = 0x21000 if device.hardware.gc >= (9, 4, 3) else 0x10000
+    return {"version": f"table version: {table:#x}\n", "schema": "schema: 0xf\n"}
 
 
 def _ip_discovery(device: Device) -> Directory:

@@ -19,7 +19,7 @@ Now = Callable[[], State]
 class File:
     """A regular file. `read` raises OSError where the kernel's read would fail."""
 
-    __slots__ = ("_content", "mode", "produce", "size", "write")
+    __slots__ = ("_content", "effect", "mode", "produce", "size", "write")
     file_type = stat.S_IFREG
 
     def __init__(
@@ -29,18 +29,29 @@ class File:
         mode: int = 0o444,
         size: int = PAGE,
         write: Store | None = None,
+        effect: Change | None = None,
     ) -> None:
         self.produce = produce
         self._content: bytes | None = None
         self.mode = mode
         self.size = size  # what stat reports, whatever the content
         self.write = write
+        self.effect = effect  # what reading it does to the machine
 
     def read(self) -> bytes:
         """A File belongs to one State, so the content is made once."""
         if self._content is None:
             self._content = self.produce()
         return self._content
+
+
+class Ticking(File):
+    """A file that follows the machine's clock."""
+
+    __slots__ = ()
+
+    def read(self) -> bytes:
+        return self.produce()
 
 
 class Link:

@@ -1,113 +1,219 @@
-"""gpu_metrics, in the three layouts that most cards have. Chips with another layout get no file."""
+"""gpu_metrics, in the layout that the chip has on this kernel."""
 
-import errno
 from collections.abc import Mapping
 from typing import Any
 
+from fakekfd.kernel import readings, uptime
+from fakekfd.kernel.partitions import partition_count
 from fakekfd.kernel.pci import MEGATRANSFERS
-from fakekfd.kernel.state import Device, State
-from fakekfd.tree import readings
+from fakekfd.kernel.sensors import independent_throttle_status, throttle_status
+from fakekfd.kernel.state import Totals
 from fakekfd.tree.entries import File
-from fakekfd.tree.sysfs import failing
+from fakekfd.tree.panel import Panel
 
-_APUS_WITH_LAYOUT_2_1 = ((10, 3, 3), (10, 3, 6), (10, 3, 7), (11, 0, 1), (11, 0, 4))
+_MILLISECOND = 10**6
+_NO_ENERGY = ("navi3x", "navi33", "navi4x")  # their firmware leaves the counter at 0
+_XGMI_LINKS, _XGMI_LANES, _XGMI_GIGATRANSFERS = 8, 16, 32
+_CLOCK_NAMES = {"gfxclk": "sclk", "uclk": "mclk", "vclk0": "vclk", "dclk0": "dclk"}
+_CLOCK_NAMES |= {name: name for name in ("socclk", "fclk", "vclk", "dclk")}
+
+# By field. A layout takes those that it has, and a list fills the start of an array.
+_Values = Mapping[str, Any]
 
 
-def gpu_metrics(state: State, device: Device) -> File | None:
-    hardware, era = device.hardware, state.era
-    if hardware.partitionable:
-        present, table = era.gpu_metrics_1_5, _partitionable
-    elif hardware.integrated:
-        present, table = era.gpu_metrics_1_3 and hardware.gc in _APUS_WITH_LAYOUT_2_1, _integrated
-    else:
-        present, table = era.gpu_metrics_1_3 and hardware.gc >= (9, 4, 1), _discrete
-    if not present:
+def gpu_metrics(panel: Panel) -> File | None:
+    revision = _revision(panel)
+    return panel.file(lambda: _table(panel, revision)) if revision else None
+
+
+def _revision(panel: Panel) -> tuple[int, int] | None:
+    era, revision = panel.era, panel.smu.metrics
+    if not (revision and era.gpu_metrics_file):
         return None
-    return failing(errno.EPERM) if device.hung else File(lambda: table(state, device))
+    if panel.hardware.partitionable:
+        is_dynamic = era.gpu_metrics_1_9 or (era.dkms and era.dkms_gpu_metrics_1_9)
+        steps = era.gpu_metrics_1_6, era.gpu_metrics_1_7, era.gpu_metrics_1_8, is_dynamic
+        return (1, 5 + sum(steps)) if era.gpu_metrics_1_5 else (1, 3)
+    return revision if era.gpu_metrics_1_3 else (revision[0], 0)
 
 
-def _discrete(state: State, device: Device) -> bytes:
-    from fakekfd.uapi.gpu_metrics import DiscreteMetrics
+def _table(panel: Panel, revision: tuple[int, int]) -> bytes:
+    from fakekfd.uapi.gpu_metrics import blank
 
-    degrees = max(0, device.sensors.temperature)
-    places = ("edge", "hotspot", "mem", "vrgfx", "vrsoc", "vrmem")
-    values = {
-        **{f"temperature_{place}": degrees for place in places},
-        **_clocks(device),
-        **_link(state, device),
-        "average_umc_activity": 0,
-        "average_mm_activity": 0,
-        "average_socket_power": device.sensors.power,
-        "average_gfx_activity": device.sensors.busy_percent,
-        "energy_accumulator": _energy(state, device),
-        "current_fan_speed": readings.fan_rpm(device),
-        "voltage_gfx": readings.GFX_MILLIVOLTS,
-        "indep_throttle_status": 0,
-    }
-    has_stack_sensors = device.hardware.gc == (9, 4, 2)
-    return _packed(DiscreteMetrics, state, values, temperature_hbm=[degrees] * 4 * has_stack_sensors)
-
-
-def _partitionable(state: State, device: Device) -> bytes:
-    from fakekfd.uapi.gpu_metrics import PartitionableMetrics
-
-    values = {
-        **{
-            f"temperature_{place}": max(0, device.sensors.temperature)
-            for place in ("hotspot", "mem", "vrsoc")
-        },
-        **({} if device.hardware.integrated else _link(state, device)),
-        "average_umc_activity": 0,
-        "curr_socket_power": device.sensors.power,
-        "average_gfx_activity": device.sensors.busy_percent,
-        "energy_accumulator": _energy(state, device),
-        "current_uclk": readings.memory_clock(device).now,
-    }
-    each_xcc = [readings.engine_clock(device).now] * device.hardware.xccs
-    return _packed(PartitionableMetrics, state, values, current_gfxclk=each_xcc)
-
-
-def _integrated(state: State, device: Device) -> bytes:
-    """An APU's firmware counts in hundredths of a degree and of a percent, and in milliwatts."""
-    from fakekfd.uapi.gpu_metrics import IntegratedMetrics
-
-    sensors = device.sensors
-    values = {
-        **dict.fromkeys(("temperature_gfx", "temperature_soc"), max(0, sensors.temperature) * 100),
-        **_clocks(device),
-        "average_mm_activity": 0,
-        "average_socket_power": min(sensors.power * 1000, 0xFFFE),
-        "average_gfx_activity": sensors.busy_percent * 100,
-    }
-    return _packed(IntegratedMetrics, state, values)
-
-
-def _clocks(device: Device) -> dict[str, int]:
-    return {
-        **dict.fromkeys(("average_gfxclk_frequency", "current_gfxclk"), readings.engine_clock(device).now),
-        **dict.fromkeys(("average_uclk_frequency", "current_uclk"), readings.memory_clock(device).now),
-    }
-
-
-def _energy(state: State, device: Device) -> int:
-    """In units of 2^-16 joules, as if the card had always drawn what it draws now."""
-    return (device.sensors.power * state.log[-1].microseconds << 16) // 10**6
-
-
-def _link(state: State, device: Device) -> dict[str, int]:
-    generation, lanes = readings.link_limit(state, device)
-    return {"pcie_link_width": lanes, "pcie_link_speed": MEGATRANSFERS[generation] // 100}
-
-
-def _packed(layout: Any, state: State, values: Mapping[str, int], **arrays: list[int]) -> bytes:
-    size = len(bytes(layout()))
-    table = layout.from_buffer_copy(b"\xff" * size)
-    table.structure_size, (table.format_revision, table.content_revision) = size, layout.revision
-    # The machine's clock is its log's, so that two reads of one state give the same bytes.
-    table.system_clock_counter = state.log[-1].microseconds * 1000
-    table.throttle_status = 0
-    for name, value in values.items():
-        setattr(table, name, value)
-    for name, items in arrays.items():
-        getattr(table, name)[: len(items)] = items
+    now = uptime.now_ns(panel.state)
+    totals = uptime.totals(panel.state, panel.device, now)
+    if revision[0] > 1:
+        values = _integrated(panel, totals, is_strix=revision[0] == 3)
+    else:
+        values = _partitionable(panel, totals) if revision[1] > 3 else _discrete(panel, totals)
+    table = blank(revision)
+    _fill(table, {"system_clock_counter": now, **values})
     return bytes(table)
+
+
+def _fill(table: Any, values: _Values) -> None:
+    for name, value in values.items():
+        if not hasattr(table, name):
+            continue
+        if not isinstance(value, list):
+            setattr(table, name, value)  # a counter wraps at its field's width
+        elif value and isinstance(value[0], dict):
+            for part, inner in zip(getattr(table, name), value, strict=False):
+                _fill(part, inner)
+        else:
+            array = getattr(table, name)
+            array[: len(value)] = value[: len(array)]
+
+
+def _discrete(panel: Panel, totals: Totals) -> _Values:
+    device, name = panel.device, panel.smu.name
+    edge, junction, memory = (max(0, round(each)) for each in readings.temperatures(device))
+    values = {
+        **{f"temperature_{place}": edge for place in ("edge", "vrgfx", "vrsoc", "vrmem")},
+        "temperature_hotspot": junction,
+        "temperature_mem": memory,
+        **_clocks(panel),
+        **_link(panel),
+        **_load(panel),
+        **_throttling(panel),
+        "average_socket_power": round(readings.watts(device)),
+        "energy_accumulator": 0 if name in _NO_ENERGY else _energy(totals),
+        "current_fan_speed": readings.fan_rpm(device),
+    }
+    if name in ("aldebaran", "mi300"):
+        return {**values, **_activity(totals), "temperature_hbm": [memory] * 4}
+    voltages = {
+        "gfx": readings.GFX_MILLIVOLTS,
+        "soc": readings.SOC_MILLIVOLTS,
+        "mem": readings.MEMORY_MILLIVOLTS,
+    }
+    return {
+        **values,
+        "average_mm_activity": 0,
+        **{f"voltage_{rail}": each for rail, each in voltages.items()},
+    }
+
+
+def _partitionable(panel: Panel, totals: Totals) -> _Values:
+    device, hardware = panel.device, panel.hardware
+    edge, junction, memory = (max(0, round(each)) for each in readings.temperatures(device))
+    decoders, count = 3 if hardware.integrated else 4, partition_count(device.card, device.partition)
+    hive = device.card.slot.hive
+    peers = sum(each.card.slot.hive == hive for each in panel.state.devices.values()) if hive else 0
+    pcie_counters = "bandwidth_acc bandwidth_inst l0_to_recov_count_acc replay_count_acc"
+    pcie_counters += (
+        " replay_rover_count_acc nak_sent_count_acc nak_rcvd_count_acc lc_perf_other_end_recovery"
+    )
+    pcie = {**_link(panel), **{f"pcie_{each}": 0 for each in pcie_counters.split()}}
+
+    def engines(parts: int) -> dict[str, list[int]]:
+        each_xcc = {
+            "gfx_busy_inst": readings.busy_percent(panel.state, device),
+            "gfx_busy_acc": totals.busy // _MILLISECOND,
+        }
+        video = max(decoders // parts, 1)
+        busy = {name: [value] * (hardware.xccs // parts) for name, value in each_xcc.items()}
+        return {**busy, "vcn_busy": [0] * video, "jpeg_busy": [0] * 8 * video}
+
+    return {
+        "temperature_hotspot": junction,
+        "temperature_mem": memory,
+        "temperature_vrsoc": edge,
+        **({} if hardware.integrated else pcie),
+        **_load(panel),
+        **_activity(totals),
+        "curr_socket_power": round(readings.watts(device)),
+        "energy_accumulator": _energy(totals),
+        "mem_max_bandwidth": hardware.vram_clock * hardware.vram_width * 4 // 8000,  # GB/s
+        "throttle_status": 0,  # whatever happens: Linux does not ask
+        "accumulation_counter": totals.awake // _MILLISECOND,
+        "ppt_residency_acc": totals.at_power_limit // _MILLISECOND,
+        "socket_thm_residency_acc": totals.at_junction_limit // _MILLISECOND,
+        "hbm_thm_residency_acc": totals.at_memory_limit // _MILLISECOND,
+        **dict.fromkeys(("prochot_residency_acc", "vr_thm_residency_acc", "gfxclk_lock_status"), 0),
+        "xgmi_link_width": _XGMI_LANES,
+        "xgmi_link_speed": _XGMI_GIGATRANSFERS,
+        **dict.fromkeys(("xgmi_read_data_acc", "xgmi_write_data_acc"), [0] * _XGMI_LINKS),
+        "xgmi_link_status": [-1, *(int(link < peers) for link in range(1, _XGMI_LINKS))],
+        "current_gfxclk": [panel.clock("sclk").now] * hardware.xccs,
+        "current_socclk": [panel.clock("socclk").now] * 4,
+        "current_vclk0": [panel.clock("vclk").now] * decoders,
+        "current_dclk0": [panel.clock("dclk").now] * decoders,
+        "current_uclk": panel.clock("mclk").now,
+        "vcn_activity": [0] * decoders,
+        "jpeg_activity": [0] * 8 * decoders,
+        "num_partition": count,
+        "xcp_stats": [engines(count)] * count,
+        **engines(1),
+    }
+
+
+def _integrated(panel: Panel, totals: Totals, is_strix: bool) -> _Values:
+    """An APU's firmware counts in hundredths of a degree, in milliwatts and, before Strix, in 0.01%."""
+    device, cpu = panel.device, panel.state.profile.document.cpu
+    degrees = max(0, round(readings.temperatures(device).edge * 100))
+    milliwatts = round(readings.watts(device) * 1000)
+    values = {
+        **{f"{kind}temperature_{place}": degrees for kind in ("", "average_") for place in ("gfx", "soc")},
+        "temperature_core": [max(0, round(cpu.temperature * 100))] * (cpu.threads // cpu.siblings),
+        **_clocks(panel),
+        **_throttling(panel),
+        **dict.fromkeys(("average_mm_activity", "average_vcn_activity"), 0),
+        "average_socket_power": milliwatts if is_strix else min(milliwatts, 0xFFFE),
+        "average_gfx_activity": readings.busy_percent(panel.state, device) * (1 if is_strix else 100),
+    }
+    if not is_strix:
+        return values
+    limits = dict.fromkeys(("prochot", "fppt", "sppt", "thm_core", "thm_soc"), 0)
+    limits |= {"spl": totals.at_power_limit, "thm_gfx": totals.at_junction_limit}
+    return {
+        **values,
+        **{f"throttle_residency_{name}": time // _MILLISECOND for name, time in limits.items()},
+        **dict.fromkeys(("average_apu_power", "average_gfx_power"), milliwatts),
+        **dict.fromkeys(("average_dgpu_power", "average_ipu_power", "average_all_core_power"), 0),
+        "current_core_maxfreq": cpu.clock,
+        "current_gfx_maxfreq": panel.clock("sclk").high,
+        "time_filter_alphavalue": 1_000_000,
+    }
+
+
+def _clocks(panel: Panel) -> dict[str, int]:
+    return {
+        field: clock.now
+        for name, ours in _CLOCK_NAMES.items()
+        if (clock := panel.clock(ours)).levels
+        for field in (f"average_{name}_frequency", f"current_{name}")
+    }
+
+
+def _load(panel: Panel) -> dict[str, int]:
+    return {
+        "average_gfx_activity": readings.busy_percent(panel.state, panel.device),
+        "average_umc_activity": panel.device.sensors.memory_busy_percent,
+    }
+
+
+def _activity(totals: Totals) -> dict[str, int]:
+    """The firmware adds up the load once a millisecond, and counts time in units of 10 ns."""
+    return {
+        "gfx_activity_acc": totals.busy // _MILLISECOND,
+        "mem_activity_acc": totals.memory_busy // _MILLISECOND,
+        "firmware_timestamp": totals.awake // 10,
+    }
+
+
+def _throttling(panel: Panel) -> dict[str, int]:
+    return {
+        "throttle_status": throttle_status(panel.device, panel.smu.throttlers),
+        "indep_throttle_status": independent_throttle_status(panel.device),
+    }
+
+
+def _energy(totals: Totals) -> int:
+    """In units of 2^-16 joules."""
+    return (totals.picojoules << 16) // 10**12
+
+
+def _link(panel: Panel) -> dict[str, int]:
+    generation, lanes = readings.link_limit(panel.state, panel.device)
+    return {"pcie_link_width": lanes, "pcie_link_speed": MEGATRANSFERS[generation] // 100}

@@ -8,7 +8,7 @@ from functools import partial
 from fakekfd.kernel.pci import MEGATRANSFERS, audio_functions
 from fakekfd.kernel.state import Change, Device, Port, State
 from fakekfd.profile.values import PciAddress
-from fakekfd.tree import amdgpu, drm
+from fakekfd.tree import amdgpu, cpu_sensors, drm
 from fakekfd.tree.entries import Children, Current, Directory, File, Now, link
 from fakekfd.tree.pci_config import Function, config_space, function_of
 from fakekfd.tree.sysfs import (
@@ -25,14 +25,15 @@ from fakekfd.tree.sysfs import (
 )
 
 _BUS = "/sys/bus/pci"
-_NO_BRIDGES = ("host", "audio")
+_NO_BRIDGES = ("host", "audio", "sensor")
 _PORT_DRIVER = "pcieport"
 _UNPRIVILEGED_CONFIG_BYTES = 64
 _RESOURCE_ROWS = 13
 
 
 def _members(state: State) -> list[Port | Device]:
-    return [*state.ports.values(), *state.devices.values(), *audio_functions(state.devices)]
+    beside = *audio_functions(state.devices), *cpu_sensors.functions(state)
+    return [*state.ports.values(), *state.devices.values(), *beside]
 
 
 def root_buses(state: State, now: Now) -> Children:
@@ -58,7 +59,7 @@ def root_buses(state: State, now: Now) -> Children:
         return {
             str(member.pci): Current(now, partial(card, member.pci))
             if isinstance(member, Device)
-            else function(state, member, partial(_port_entries, member))
+            else function(state, member, partial(_port_entries, state, member))
             for member in below.get(parent, ())
         }
 
@@ -81,6 +82,8 @@ def _identity(state: State, member: Port | Device) -> Children:
 def _driver(member: Port | Device) -> str | None:
     if isinstance(member, Device):
         return member.driver
+    if member.role == "sensor":
+        return cpu_sensors.DRIVER
     return None if member.role in _NO_BRIDGES else _PORT_DRIVER
 
 
@@ -150,7 +153,9 @@ def _link_entries(state: State, function: Function) -> Children:
     }
 
 
-def _port_entries(port: Port) -> Children:
+def _port_entries(state: State, port: Port) -> Children:
+    if port.role == "sensor":
+        return cpu_sensors.function_entries(state, port)
     if port.role in _NO_BRIDGES:
         return {}
     return {
@@ -199,8 +204,9 @@ def _drivers(state: State) -> Children:
         path = f"{_BUS}/drivers/{name}"
         return {
             **links_to(path, (pci_path(member) for member in _members(state) if _driver(member) == name)),
-            "module": None if name == _PORT_DRIVER else link(path, f"/sys/module/{module_name(name)}"),
+            "module": None if name in built_in else link(path, f"/sys/module/{module_name(name)}"),
             **{attribute: write_only() for attribute in ("bind", "unbind", "new_id", "remove_id", "uevent")},
         }
 
-    return {name: Directory(partial(driver, name)) for name in (_PORT_DRIVER, *driver_names(state))}
+    built_in = [_PORT_DRIVER, *[cpu_sensors.DRIVER] * bool(cpu_sensors.functions(state))]
+    return {name: Directory(partial(driver, name)) for name in (*built_in, *driver_names(state))}

@@ -65,7 +65,7 @@ def _trained(member: Port | Device, partner: Port | Device | None) -> Speed:
 
 
 def _port(state: State, port: Port) -> Function:
-    if port.role == "host":
+    if port.role in ("host", "sensor"):
         return Function(
             port.vendor_id, port.device_id, 0x060000, port.numa_node, None, _speed(port), _speed(port)
         )

@@ -1,54 +1,147 @@
-"""A card's clock tables, performance level and load."""
+"""A card's power management: its load, performance level and policies, and the files of its clocks."""
 
-from fakekfd.kernel.pci import MEGATRANSFERS
-from fakekfd.kernel.state import Device, State
-from fakekfd.tree import readings
-from fakekfd.tree.entries import Children, File
+import errno
+from collections.abc import Mapping
+from functools import partial
+
+from fakekfd.kernel import readings, uptime
+from fakekfd.kernel.readings import PERFORMANCE_LEVEL, stored
+from fakekfd.kernel.sensors import AUTOSUSPEND_SECONDS, THROTTLE_LOGGING, is_asleep
+from fakekfd.kernel.state import Change, Device, State
+from fakekfd.tree import clock_limits, clock_tables, power_profiles
+from fakekfd.tree.entries import Children, Directory, File, Ticking
 from fakekfd.tree.gpu_metrics import gpu_metrics
-from fakekfd.tree.readings import PERFORMANCE_LEVEL, sensor
+from fakekfd.tree.panel import Panel, number
+from fakekfd.tree.sysfs import fail, writable
 
-_PROFILES = ("standard", "min_sclk", "min_mclk", "peak")
-_LEVELS = ("auto", "low", "high", "manual", "perf_determinism", *(f"profile_{each}" for each in _PROFILES))
+_PROFILES = tuple(f"profile_{each}" for each in ("standard", "min_sclk", "min_mclk", "peak", "exit"))
+_LEVELS = {
+    "mi300": ("auto", "manual", "perf_determinism"),
+    "aldebaran": ("auto", "low", "high", "manual", "perf_determinism", *_PROFILES),
+}
+_POLICIES = {
+    "soc_pstate": ("soc_pstate_default", "soc_pstate_0", "soc_pstate_1", "soc_pstate_2"),
+    "xgmi_plpd": ("plpd_disallow", "plpd_default", "plpd_optimized"),
+}
 
 
 def attributes(state: State, device: Device) -> Children:
-    hardware = device.hardware
+    if device.hwmon is None:  # a guest that shares its card
+        return {}
+    panel, hardware, era = Panel(state, device), device.hardware, state.era
     # Before Navi, a discrete card's power states come from its VBIOS.
     from_vbios = not hardware.integrated and hardware.gc < (9, 4)
     states = ("boot", "performance") if from_vbios else ("default",)
     has_memory_load = not readings.has_northbridge(device) and hardware.gc != (9, 0, 1)
-    level = readings.stored(device, PERFORMANCE_LEVEL, "auto")
+    listed = "".join(f"\n{index} {name}" for index, name in enumerate(states))
     return {
-        "gpu_busy_percent": sensor(device, device.sensors.busy_percent),
-        "mem_busy_percent": sensor(device, 0) if has_memory_load and state.era.memory_info_files else None,
-        "gpu_metrics": gpu_metrics(state, device),
-        "power_dpm_state": sensor(device, "performance", mode=0o644),
-        PERFORMANCE_LEVEL: readings.setting(
-            device, PERFORMANCE_LEVEL, level, lambda text: text if text in _LEVELS else None
-        ),
-        "pp_num_states": sensor(device, f"states: {len(states)}\n" + _numbered(states, "")),
-        "pp_cur_state": sensor(device, len(states) - 1),
-        "pp_force_state": sensor(device, "", mode=0o644),
-        "pp_dpm_sclk": _clock_levels(device, readings.engine_clock(device)),
-        "pp_dpm_mclk": _clock_levels(device, readings.memory_clock(device)),
-        "pp_dpm_pcie": _link_levels(state, device),
+        "gpu_busy_percent": panel.sensor(readings.busy_percent(state, device)),
+        "mem_busy_percent": panel.sensor(device.sensors.memory_busy_percent)
+        if has_memory_load and era.memory_info_files
+        else None,
+        "gpu_metrics": gpu_metrics(panel),
+        "power_dpm_state": panel.setting(stored(device, "power_dpm_state", "performance"), _power_state),
+        PERFORMANCE_LEVEL: panel.setting(panel.level, partial(_performance_level, panel)),
+        "pp_num_states": panel.sensor(f"states: {len(states)}{listed}"),
+        "pp_cur_state": panel.sensor(len(states) - 1),
+        "pp_force_state": panel.setting("", _forced_state),
+        **clock_tables.attributes(panel),
+        **_overdrive_percentages(panel),
+        "pp_od_clk_voltage": clock_limits.file(panel),
+        power_profiles.NAME: power_profiles.file(panel),
+        THROTTLE_LOGGING: _throttle_logging(device) if era.throttle_logging_file else None,
+        "pm_policy": Directory(partial(_policies, panel))
+        if hardware.partitionable and era.power_policy_files
+        else None,
     }
 
 
-def _numbered(lines: tuple[str, ...], separator: str = ":") -> str:
-    return "\n".join(f"{number}{separator} {line}" for number, line in enumerate(lines))
+def _first_of(words: tuple[str, ...], text: str) -> str:
+    """Linux compares only the start of what was written."""
+    return next((word for word in words if text.startswith(word)), None) or fail(errno.EINVAL)
 
 
-def _clock_levels(device: Device, clock: readings.Clock) -> File:
-    levels = f"{clock.lowest}Mhz {'*' * (not clock.raised)}", f"{clock.highest}Mhz {'*' * clock.raised}"
-    return sensor(device, _numbered(levels), mode=0o644)
+def _power_state(text: str) -> Mapping[str, object]:
+    return {"power_dpm_state": _first_of(("battery", "balanced", "performance"), text)}
 
 
-def _link_levels(state: State, device: Device) -> File | None:
-    hardware = device.hardware
-    if hardware.integrated or (9, 4, 2) <= hardware.gc < (10,):
-        return None
-    generation, lanes = readings.link_limit(state, device)
-    slow, fast = ("81Mhz ", "619Mhz ") if hardware.gc >= (9, 4) else ("", "")  # the link's own clock
-    levels = f"2.5GT/s, x1 {slow}", f"{MEGATRANSFERS[generation] / 1000:.1f}GT/s, x{lanes} {fast}*"
-    return sensor(device, _numbered(levels), mode=0o644)
+def _forced_state(text: str) -> Mapping[str, object]:
+    if len(text) > 1:
+        number(text, 15)
+    return {}
+
+
+def _performance_level(panel: Panel, text: str) -> Mapping[str, object]:
+    level = _first_of(_LEVELS.get(panel.smu.name, ("auto", "low", "high", "manual", *_PROFILES)), text)
+    if level == "profile_exit":
+        level = "auto" if panel.level in _PROFILES else fail(errno.EINVAL)
+    if level in (panel.level, "manual", "perf_determinism") and panel.level in (level, "auto", "manual"):
+        return {PERFORMANCE_LEVEL: level}
+    unchosen = {f"{name}.chosen": None for name in clock_tables.CLOCKS}
+    return {PERFORMANCE_LEVEL: level, **unchosen, **clock_limits.UNLIMITED}
+
+
+def _overdrive_percentages(panel: Panel) -> Children:
+    """Every card once had these files. Only older chips heed them, and the clocks here do not follow."""
+    is_heeded = panel.smu.powerplay and not panel.hardware.integrated
+    if panel.is_guest or (panel.era.hides_what_a_card_lacks and not is_heeded):
+        return {}
+
+    def store(name: str, text: str) -> Mapping[str, object]:
+        return {name: min(number(text), 20) * is_heeded}
+
+    names = ("pp_sclk_od", "pp_mclk_od")
+    return {name: panel.setting(stored(panel.device, name, 0), partial(store, name)) for name in names}
+
+
+def _throttle_logging(device: Device) -> File:
+    """A negative number keeps the interval, while logging is off."""
+    interval = int(stored(device, THROTTLE_LOGGING, 60))
+
+    def store(text: str) -> Change:
+        asked = number(text, 3600, lowest=-1 << 63)
+        settings = {THROTTLE_LOGGING: asked if asked > 0 else -abs(interval)}
+        return Change("store_settings", {"pci": str(device.pci), "settings": settings})
+
+    status = "enabled" if interval > 0 else "disabled"
+    text = f"{device.pci}: thermal throttling logging {status}, with interval {abs(interval)} seconds\n"
+    return writable(text, store)
+
+
+def _policies(panel: Panel) -> Children:
+    def policy(name: str, levels: tuple[str, ...]) -> File:
+        current = int(
+            stored(panel.device, name, next(i for i, each in enumerate(levels) if "default" in each))
+        )
+        rows = [f"{index} : {level}{'*' * (index == current)}" for index, level in enumerate(levels)]
+        # Linux drops the last byte, which it takes for a newline.
+        return panel.setting("\n".join(rows), lambda text: {name: number(text[:-1].strip(), len(levels) - 1)})
+
+    names = ["xgmi_plpd"] if panel.hardware.integrated else _POLICIES
+    return {name: policy(name, _POLICIES[name]) for name in names}
+
+
+def runtime_entries(state: State, device: Device) -> Children:
+    """In place of those that every PCI function has. Reading them never wakes the card."""
+
+    def either(asleep: str, awake: str) -> File:
+        return Ticking(lambda: f"{asleep if is_asleep(device, uptime.now_ns(state)) else awake}\n".encode())
+
+    def milliseconds(name: str) -> File:
+        return Ticking(
+            lambda: b"%d\n" % (getattr(uptime.totals(state, device, uptime.now_ns(state)), name) // 10**6)
+        )
+
+    def power() -> Children:
+        return {
+            "autosuspend_delay_ms": writable(f"{AUTOSUSPEND_SECONDS * 1000}\n"),
+            "control": writable("auto\n" if device.hardware.can_suspend else "on\n"),
+            "runtime_active_time": milliseconds("awake"),
+            "runtime_status": either("suspended", "active"),
+            "runtime_suspended_time": milliseconds("asleep"),
+        }
+
+    return {
+        "power": Directory(power),
+        "power_state": either("D3hot", "D0") if state.era.pci_power_state_file else None,
+    }

@@ -5,7 +5,7 @@ from functools import partial
 
 from fakekfd.kernel.boot import banner, command_line
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
-from fakekfd.tree import cpu, dev, drm, hwmon, kfd, module, pci
+from fakekfd.tree import cpu, cpu_sensors, debugfs, dev, drm, hwmon, kfd, module, pci
 from fakekfd.tree.entries import Children, Directory, Entry, File, Now, Overlay, constant, folder, link
 from fakekfd.tree.own import with_own_folder
 from fakekfd.tree.paths import Tree
@@ -46,7 +46,7 @@ def _overlay(build: Callable[[], Children], *names: str, starts: tuple[str, ...]
 
 def _sys(state: State, now: Now) -> Overlay:
     def kernel() -> Children:
-        return {"debug": _overlay(dict, "dri", "kfd")}
+        return {"debug": _overlay(lambda: {"dri": debugfs.dri_folder(state)}, "dri", "kfd")}
 
     return Overlay(
         lambda: {
@@ -87,7 +87,8 @@ def _devices(state: State, now: Now) -> Children:
         "virtual": _overlay(virtual, "kfd", "drm"),
         "system": Overlay(system),
         "platform": _overlay(
-            partial(drm.platform_devices, state), starts=("amdgpu_xcp", "simple-framebuffer")
+            lambda: {**drm.platform_devices(state), **cpu_sensors.platform_devices(state)},
+            starts=("amdgpu_xcp", "simple-framebuffer", "coretemp"),
         ),
         **pci.root_buses(state, now),
     }
@@ -105,7 +106,7 @@ def _buses(state: State) -> Children:
     threads = range(state.profile.document.cpu.threads)
     return {
         "pci": Directory(partial(pci.bus, state)),
-        "platform": bus("platform", partial(drm.platform_paths, state)),
+        "platform": bus("platform", lambda: drm.platform_paths(state) + cpu_sensors.platform_paths(state)),
         "cpu": bus("cpu", lambda: [f"{cpu.CPUS}/cpu{number}" for number in threads]),
         "node": bus("node", lambda: [f"{cpu.NODES}/node{node.number}" for node in state.numa]),
     }

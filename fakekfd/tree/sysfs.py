@@ -10,6 +10,7 @@ from fakekfd.tree.entries import Children, Directory, File, Store, constant, lin
 
 KFD = "/sys/devices/virtual/kfd/kfd"
 TOPOLOGY = f"{KFD}/topology"
+HWMON = "/sys/class/hwmon"
 PLATFORM = "/sys/devices/platform"
 
 

@@ -4,11 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fakekfd.kernel import truth
+from fakekfd.kernel import readings, truth
 from fakekfd.kernel.memory import vram_size
 from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.state import Device, State
-from fakekfd.tree import readings
 from fakekfd.tree.hwmon import hwmon_path
 from fakekfd.tree.sysfs import pci_path
 
@@ -37,6 +36,8 @@ class Card:
     power: float | None = None
     busy_percent: int | None = None
     fan_percent: int | None = None
+    engine_clock: int | None = None  # in MHz
+    memory_clock: int | None = None
 
 
 def cards(state: State) -> list[Card]:
@@ -58,16 +59,19 @@ def _card(state: State, device: Device) -> Card:
         hung=device.hung,
         vram_bytes=vram_size(state, device) if driven else None,
         vram_used=vram_in_use(state, device) if driven else None,
-        **(_readings(device) if driven and not device.hung else {}),
+        **(_readings(state, device) if device.hwmon is not None and not device.hung else {}),
     )
 
 
-def _readings(device: Device) -> dict[str, Any]:
-    sensors, top_speed = device.sensors, device.hardware.fan_rpm
+def _readings(state: State, device: Device) -> dict[str, Any]:
+    """The temperature is the first sensor's: the edge, or the junction on MI300, which has none."""
+    heat, top_speed = readings.temperatures(device), device.hardware.fan_rpm
     return {
-        "temperature": sensors.temperature,
-        "power": sensors.power if readings.measures_power(device) else None,
-        "busy_percent": sensors.busy_percent,
+        "temperature": heat.junction if device.hardware.partitionable else heat.edge,
+        "power": readings.watts(device) if readings.power_sensors(state, device) else None,
+        "busy_percent": readings.busy_percent(state, device),
+        "engine_clock": readings.clock(state, device, "sclk").now,
+        "memory_clock": readings.clock(state, device, "mclk").now,
         "fan_percent": round(100 * readings.fan_rpm(device) / top_speed) if top_speed else None,
     }
 

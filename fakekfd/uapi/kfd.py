@@ -133,6 +133,10 @@ class SvmArgs(Structure):
     _fields_ = u64("start_addr size") + u32("op nattr")
 
 
+class SmiEventsArgs(Structure):
+    _fields_ = u32("gpuid anon_fd")
+
+
 class SetXnackModeArgs(Structure):
     _fields_ = fields(c_int32, "xnack_enabled")
 
@@ -173,7 +177,7 @@ GET_QUEUE_WAVE_STATE = request(_BOTH, "K", 0x1B, 24)
 GET_DMABUF_INFO = request(_BOTH, "K", 0x1C, 32)
 IMPORT_DMABUF = request(_BOTH, "K", 0x1D, 24)
 ALLOC_QUEUE_GWS = request(_BOTH, "K", 0x1E, AllocQueueGwsArgs)
-SMI_EVENTS = request(_BOTH, "K", 0x1F, 8)
+SMI_EVENTS = request(_BOTH, "K", 0x1F, SmiEventsArgs)
 SVM = request(_BOTH, "K", 0x20, SvmArgs)
 SET_XNACK_MODE = request(_BOTH, "K", 0x21, SetXnackModeArgs)
 CRIU_OP = request(_BOTH, "K", 0x22, 56)

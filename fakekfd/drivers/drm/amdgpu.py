@@ -10,12 +10,12 @@ from fakekfd.drivers import versions
 from fakekfd.drivers.clocks import gpu_clock
 from fakekfd.drivers.drm.client import DrmCall
 from fakekfd.drivers.drm.device_info import device_info
+from fakekfd.drivers.drm.sensors import read_sensor
 from fakekfd.drivers.refusals import NotEmulated, WouldExecute
 from fakekfd.errors import os_error
 from fakekfd.kernel import memory
 from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.state import Device, State
-from fakekfd.tree import readings
 from fakekfd.uapi import drm
 from fakekfd.vfs.files import Memory
 
@@ -55,7 +55,7 @@ class Queries:
             drm.INFO_TIMESTAMP: lambda: _u64(gpu_clock(self._hardware, time.monotonic_ns())),
             drm.INFO_FW_VERSION: lambda: self._firmware(first, second),
             drm.INFO_VBIOS: lambda: self._vbios(first),
-            drm.INFO_SENSOR: lambda: _u32(self._sensor(first) & 0xFFFFFFFF),
+            drm.INFO_SENSOR: lambda: _u32(read_sensor(self._state, self._device, first)),
             drm.INFO_MEMORY: lambda: bytes(self._heaps()),
             drm.INFO_VRAM_GTT: self._usable_sizes,
             drm.INFO_VRAM_USAGE: lambda: _u64(self._heaps().vram.heap_usage),
@@ -86,32 +86,6 @@ class Queries:
         heaps = self._heaps()
         each = heaps.vram, heaps.cpu_accessible_vram, heaps.gtt
         return bytes(drm.InfoVramGtt(*(heap.usable_heap_size for heap in each)))
-
-    def _sensor(self, sensor: int) -> int:
-        if self._device.hung:
-            raise os_error(errno.ENOENT)  # power management is off while a reset is under way
-        device, sensors = self._device, self._device.sensors
-        engine, vram = readings.engine_clock(device), readings.memory_clock(device)
-        power = sensors.power if readings.measures_power(device) else None
-        has_instant_power = readings.has_instant_power(self._state, device)
-        values = {
-            drm.SENSOR_GFX_SCLK: engine.now,
-            drm.SENSOR_GFX_MCLK: vram.now,
-            drm.SENSOR_GPU_TEMP: sensors.temperature * 1000,
-            drm.SENSOR_GPU_LOAD: sensors.busy_percent,
-            drm.SENSOR_GPU_AVG_POWER: power,
-            drm.SENSOR_GPU_INPUT_POWER: power if self._minor >= 57 and has_instant_power else None,
-            drm.SENSOR_VDDGFX: readings.GFX_MILLIVOLTS if readings.has_gfx_voltage(device) else None,
-            drm.SENSOR_VDDNB: readings.NORTHBRIDGE_MILLIVOLTS if readings.has_northbridge(device) else None,
-            drm.SENSOR_PEAK_PSTATE_GFX_SCLK: engine.highest if self._minor >= 50 else None,
-            drm.SENSOR_PEAK_PSTATE_GFX_MCLK: vram.highest if self._minor >= 50 else None,
-        }
-        if sensor not in values:
-            raise NotEmulated
-        value = values[sensor]
-        if value is None:
-            raise os_error(errno.EINVAL)
-        return value
 
     def _engine(self, kind: int, instance: int) -> bytes:
         hardware = self._hardware

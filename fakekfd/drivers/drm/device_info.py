@@ -2,10 +2,10 @@
 
 from fakekfd.drivers import addresses, versions
 from fakekfd.drivers.clocks import counter_khz
+from fakekfd.kernel import readings
 from fakekfd.kernel.caches import cu_masks
 from fakekfd.kernel.state import Device, State
 from fakekfd.profile.hardware import Hardware
-from fakekfd.tree import readings
 from fakekfd.tree.entries import PAGE
 from fakekfd.uapi import drm
 
@@ -26,8 +26,8 @@ def device_info(state: State, device: Device) -> bytes:
         gpu_counter_freq=counter_khz(hardware),
         max_engine_clock=hardware.clock * 1000,
         max_memory_clock=hardware.vram_clock * 1000,
-        min_engine_clock=readings.engine_clock(device).lowest * 1000,
-        min_memory_clock=readings.memory_clock(device).lowest * 1000,
+        min_engine_clock=readings.clock_levels(device, "sclk")[0] * 1000,
+        min_memory_clock=readings.clock_levels(device, "mclk")[0] * 1000,
         ids_flags=drm.IDS_FLAGS_FUSION if hardware.integrated else 0,
         vram_type=drm.VRAM_TYPES[hardware.vram_type],
         vram_bit_width=hardware.vram_width,

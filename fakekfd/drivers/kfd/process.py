@@ -10,10 +10,11 @@ from fakekfd.drivers.kfd.events import Events
 from fakekfd.drivers.kfd.gpus import Gpus
 from fakekfd.drivers.kfd.memory import Buffers
 from fakekfd.drivers.kfd.queues import Queues
+from fakekfd.drivers.kfd.smi import open_events
 from fakekfd.errors import os_error
 from fakekfd.kernel.state import GpuPart
 from fakekfd.uapi import kfd
-from fakekfd.vfs.files import Caller
+from fakekfd.vfs.files import Caller, NewFile
 
 # Words of GB_TILE_MODE. ROCr's image library insists only that the ninth says ARRAY_LINEAR_ALIGNED.
 _TILE_MODES = struct.pack("32I", *(1 << 2 if index == 8 else 0 for index in range(32)))
@@ -119,6 +120,9 @@ class KfdProcess:
             if gc >= (10,) or (off_by_default if noretry < 0 else noretry):
                 return False
         return True
+
+    def smi_events(self, args: kfd.SmiEventsArgs) -> NewFile:
+        return open_events(self._live, self._pid, *self._gpus.present(args.gpuid), args)
 
     def runtime_enable(self, args: kfd.RuntimeEnableArgs) -> None:
         enable = bool(args.mode_mask & 1)
