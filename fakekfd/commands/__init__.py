@@ -20,6 +20,7 @@ _OTHER_ROCM_COMMANDS = ("rocm-smi", "amd-smi", "hipconfig", "hipcc", "hipInfo")
 _ROCM_FOLDER = "/opt/rocm/bin"
 _OPENCL_FOLDER = "/opt/rocm/opencl/bin"
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", _ROCM_FOLDER, _OPENCL_FOLDER)
+_SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _NAME_FOLDER = "/opt/amdgpu/share/libdrm"  # where AMD's packages put libdrm's table of marketing names
 
 
@@ -29,9 +30,23 @@ def programs(mode: str, state: "State", search_path: str | None = None) -> dict[
         from fakekfd.profile.values import shown, suggestion
 
         raise FakeKfdError(f"commands: {shown(mode)} is unknown. {suggestion(str(mode), MODES)}")
-    if mode == "real":
-        return {}
     host = _Host(os.environ.get("PATH", os.defpath) if search_path is None else search_path)
+    return _guards(host) | ({} if mode == "real" else _rocm_commands(mode, state, host))
+
+
+def _guards(host: "_Host") -> dict[str, bytes | None]:
+    from fakekfd.commands.guards import SCRIPTS
+
+    folders = list(dict.fromkeys([*host.searched, *_SYSTEM_FOLDERS]))
+    files: dict[str, bytes | None] = {
+        path: script for name, script in SCRIPTS.items() for path in host.copies(name, folders)
+    }
+    if not any(path.endswith("/modprobe") for path in files):
+        files |= {f"{host.real(folder)}/modprobe": SCRIPTS["modprobe"] for folder in host.homes()}
+    return files
+
+
+def _rocm_commands(mode: str, state: "State", host: "_Host") -> dict[str, bytes | None]:
     chosen = settings(state)
     if mode == "none":
         unwanted = (*_ROCM_COMMANDS, *_OTHER_ROCM_COMMANDS)

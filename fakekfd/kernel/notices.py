@@ -29,13 +29,14 @@ def vm_fault(state: State, device: Device, pid: int, name: str, partition: int =
 
 def with_hotplugs(before: State, after: State) -> State:
     """Add what udev would hear of a change in the machine's shape."""
+    ports = after.ports if after.ports is before.ports else {**before.ports, **after.ports}
     moved = [
-        Hotplug(old, new)
+        Hotplug(old, new, ports)
         for address in {**before.devices, **after.devices}
         if _binding(old := before.devices.get(address)) != _binding(new := after.devices.get(address))
     ]
     if before.has_kfd != after.has_kfd:  # the module makes /dev/kfd before it probes, and removes it last
-        moved.insert(0 if after.has_kfd else len(moved), Hotplug(None, None, after.has_kfd))
+        moved.insert(0 if after.has_kfd else len(moved), Hotplug(None, None, ports, after.has_kfd))
     return after._replace(hotplugs=after.hotplugs.extended(moved)) if moved else after
 
 

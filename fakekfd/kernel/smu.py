@@ -36,7 +36,7 @@ _PHOENIX = _APU._replace(name="phoenix", power=_BOTH, middle_clock=1100)
 _STRIX = _PHOENIX._replace(name="strix", metrics=(3, 0))
 
 # By the first graphics IP version that has each.
-_BY_GC = {
+_BY_GC: dict[tuple[int, ...], Smu] = {
     (9, 0, 1): Smu("vega10", (INPUT,), profiles="vega10", powerplay=True),
     (9, 1, 0): Smu("raven", profiles="vega10", middle_clock=700, powerplay=True),
     (9, 2, 1): Smu("vega12", (INPUT,), (1, 0), (11, 2, 3), powerplay=True),

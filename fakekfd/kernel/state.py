@@ -227,6 +227,7 @@ class Hotplug(NamedTuple):
 
     before: Device | None
     after: Device | None
+    ports: Mapping[PciAddress, Port]  # those above either card
     kfd_added: bool = False
 
 

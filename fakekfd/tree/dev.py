@@ -3,6 +3,7 @@
 import errno
 
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
+from fakekfd.tree import udev
 from fakekfd.tree.drm import Minor, all_minors
 from fakekfd.tree.entries import Children, DeviceNode, Directory, Link, folder
 
@@ -30,17 +31,11 @@ def _granted(state: State, minor: Minor) -> bool:
 
 
 def _dri(state: State, minors: list[Minor]) -> Children:
-    # udev makes by-path; a container that is given single devices has none.
-    has_udev = state.granted_minors is None or state.access.other_devices == "present"
-    by_path = {f"{_udev_path(minor)}-{minor.kind}": Link(f"../{minor.name}") for minor in minors}
+    by_path = {udev.link_name(minor): Link(f"../{minor.name}") for minor in minors}
     return {
         **{minor.name: _drm_node(state, minor) for minor in minors},
-        "by-path": folder(by_path) if has_udev else None,
+        "by-path": folder(by_path) if udev.runs(state) else None,
     }
-
-
-def _udev_path(minor: Minor) -> str:
-    return f"{'platform' if minor.partition else 'pci'}-{minor.parent.rpartition('/')[2]}"
 
 
 def _drm_node(state: State, minor: Minor) -> DeviceNode:

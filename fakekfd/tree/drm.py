@@ -42,7 +42,7 @@ def all_minors(state: State) -> Iterator[Minor]:
             yield from _pair(device, xcp_path(state, number), minors, partition)
 
 
-def _connectors(minor: Minor) -> list[str]:
+def connectors(minor: Minor) -> list[str]:
     return [f"{minor.name}-{name}" for name in minor.device.connectors if minor.kind == "card"]
 
 
@@ -65,7 +65,7 @@ def minor_folders(device: Device, parent: str, minors: DrmMinors) -> Directory:
         return {
             **char_device_entries(minor.path, _CLASS, DRM_MAJOR, minor.number, **names),
             "device": link(minor.path, parent),
-            **{name: Directory(partial(_connector_entries, minor, name)) for name in _connectors(minor)},
+            **{name: Directory(partial(_connector_entries, minor, name)) for name in connectors(minor)},
         }
 
     sets_modes = minors == device.minors and (device.driver == "amdgpu" or device.connectors)
@@ -81,7 +81,7 @@ def drm_class(state: State) -> Children:
     paths = (
         path
         for minor in all_minors(state)
-        for path in (minor.path, *(f"{minor.path}/{name}" for name in _connectors(minor)))
+        for path in (minor.path, *(f"{minor.path}/{name}" for name in connectors(minor)))
     )
     return {**links_to(_CLASS, paths), "version": "drm 1.1.0 20060810\n"}
 

@@ -68,9 +68,9 @@ def _power(panel: Panel) -> Children:
     if not sensors:
         return {}
     drawn = panel.sensor(round(readings.watts(panel.device) * 1000) * 1000)
-    entries = {"power1_label": "PPT\n", **{f"power1_{kind}": drawn for kind in sensors}}
+    entries: Children = {"power1_label": "PPT\n", **{f"power1_{kind}": drawn for kind in sensors}}
     if panel.smu.name == "vangogh":
-        fast = {**_cap(panel, 2), f"power2_{AVERAGE}": drawn, "power2_label": "fastPPT\n"}
+        fast: Children = {**_cap(panel, 2), f"power2_{AVERAGE}": drawn, "power2_label": "fastPPT\n"}
         return {**entries, "power1_label": "slowPPT\n", **_cap(panel, 1), **fast}
     return entries if readings.has_northbridge(panel.device) else {**entries, **_cap(panel, 1)}
 

@@ -11,18 +11,8 @@ from fakekfd.tree.sysfs import fail
 
 NAME = "pp_power_profile_mode"
 
-_NAMES = [
-    "BOOTUP_DEFAULT",
-    "3D_FULL_SCREEN",
-    "POWER_SAVING",
-    "VIDEO",
-    "VR",
-    "COMPUTE",
-    "CUSTOM",
-    "WINDOW_3D",
-    "CAPPED",
-    "UNCAPPED",
-]
+_NAMES: tuple[str, ...] = ("BOOTUP_DEFAULT", "3D_FULL_SCREEN", "POWER_SAVING", "VIDEO", "VR", "COMPUTE")
+_NAMES += ("CUSTOM", "WINDOW_3D", "CAPPED", "UNCAPPED")
 _OFFERED = {
     "renoir": (1, 3, 4, 5, 6),
     "vangogh": (1, 3, 4, 5, 6, 8, 9),

@@ -19,6 +19,7 @@ _STAGING = ".fakekfd-unfinished-"
 def render(state: State, directory: str) -> None:
     """The directory must be new, empty, or an earlier rendering, whose other files stay."""
     entries = {**build_tree(state).root.children, "dmesg": constant(dmesg_text(state.log), mode=0o644)}
+    del entries["run"]  # udev's notes mean nothing to a program that is pointed at a directory
     name = printable(directory)
     try:
         present = os.listdir(directory) if os.path.lexists(directory) else []

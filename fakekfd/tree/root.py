@@ -5,7 +5,7 @@ from functools import partial
 
 from fakekfd.kernel.boot import banner, command_line
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
-from fakekfd.tree import cpu, cpu_sensors, debugfs, dev, drm, hwmon, kfd, module, pci
+from fakekfd.tree import cpu, cpu_sensors, debugfs, dev, drm, hwmon, kfd, module, pci, udev
 from fakekfd.tree.entries import Children, Directory, Entry, File, Now, Overlay, constant, folder, link
 from fakekfd.tree.own import with_own_folder
 from fakekfd.tree.paths import Tree
@@ -36,7 +36,14 @@ def check_overrides(state: State) -> None:
 
 
 def _root(state: State, now: Now) -> Overlay:
-    return Overlay(lambda: {"sys": _sys(state, now), "proc": _proc(state), "dev": _dev(state)})
+    return Overlay(
+        lambda: {
+            "sys": _sys(state, now),
+            "proc": _proc(state),
+            "dev": _dev(state),
+            "run": udev.run_folder(state),
+        }
+    )
 
 
 def _overlay(build: Callable[[], Children], *names: str, starts: tuple[str, ...] = ()) -> Overlay:

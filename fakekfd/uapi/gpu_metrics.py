@@ -141,7 +141,7 @@ def _strix() -> Fields:
     )
 
 
-# In 1.9 a word before each value gives its unit, type, id and count. The first pattern in a name sets its unit.
+# In 1.9 a word before each value gives its unit, type, id and count. The first match here is the unit.
 _UNITS = {"pcie_bandwidth_acc": 10, "current_": 1, "temperature": 2, "power": 3, "system_clock": 4}
 _UNITS |= {"timestamp": 5, "xgmi_link_speed": 6, "pcie_link_speed": 7, "bandwidth": 8, "data": 9}
 _UNITS |= {"activity": 10, "busy": 10}

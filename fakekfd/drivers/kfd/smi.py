@@ -25,7 +25,7 @@ def open_events(live: Live, pid: int, gpu: GpuPart, device: Device, args: SmiEve
 
 
 class SmiFile(OpenFile):
-    """Its mask and buffer change only when it is read or written, so events can wait in the State till then."""
+    """Only a read or a write changes its mask and room, so events can wait in the State until then."""
 
     seekable = False
     streams = pollable = True
