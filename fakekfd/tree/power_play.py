@@ -8,7 +8,7 @@ from fakekfd.kernel import readings, uptime
 from fakekfd.kernel.readings import PERFORMANCE_LEVEL, stored
 from fakekfd.kernel.sensors import AUTOSUSPEND_SECONDS, THROTTLE_LOGGING, is_asleep
 from fakekfd.kernel.state import Change, Device, State
-from fakekfd.tree import clock_limits, clock_tables, power_profiles
+from fakekfd.tree import clock_limits, clock_tables, power_profiles, smu_features
 from fakekfd.tree.entries import Children, Directory, File, Ticking
 from fakekfd.tree.gpu_metrics import gpu_metrics
 from fakekfd.tree.panel import Panel, number
@@ -49,6 +49,7 @@ def attributes(state: State, device: Device) -> Children:
         **_overdrive_percentages(panel),
         "pp_od_clk_voltage": clock_limits.file(panel),
         power_profiles.NAME: power_profiles.file(panel),
+        smu_features.NAME: smu_features.file(panel),
         THROTTLE_LOGGING: _throttle_logging(device) if era.throttle_logging_file else None,
         "pm_policy": Directory(partial(_policies, panel))
         if hardware.partitionable and era.power_policy_files

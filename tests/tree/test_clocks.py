@@ -152,3 +152,11 @@ def test_the_partition_configuration_describes_the_mode_that_was_written():
         "NPS1, NPS4\n",
     ]
     assert card["current_compute_partition"] == "SPX\n"
+
+
+@pytest.mark.parametrize("model", ["rx5700xt", "rx6900xt", "rx7600s", "rx7900xtx", "rx9070xt"])
+def test_features_are_the_real_cards(model, real):
+    card = CardFiles(model)
+    assert card["pp_features"] == real(model, "pp_features")
+    card["pp_features"] = "0x2"
+    assert re.findall(r"(\w+) +\(..\) : enabled", card["pp_features"]) == ["DPM_GFXCLK"]
