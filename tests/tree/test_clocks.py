@@ -13,7 +13,7 @@ LEVEL = "power_dpm_force_performance_level"
 @pytest.fixture
 def real(captured):
     def read(model, name):
-        return next(captured(f"cards/{model}").rglob(name)).read_bytes().rstrip(b"\0").decode()
+        return next(captured(f"cards/{model}").rglob(name)).read_bytes().replace(b"\0", b"").decode()
 
     return read
 
