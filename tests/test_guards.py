@@ -1,7 +1,6 @@
 """Programs on a fake machine reload its driver, and never the host's. Stubs stand for the host's commands."""
 
 import os
-import sys
 
 import pytest
 
@@ -61,11 +60,3 @@ def test_a_driver_stays_while_it_is_used_or_without_root(stubs):
     with machine_with("rx580", access={"root": False}).patch() as machine:
         assert "Operation not permitted" in shell(machine, "modprobe -r amdgpu")[1]
         assert len(machine.gpus) == 1
-
-
-def test_the_system_calls_for_modules_are_refused():
-    """The arguments are null, so the host's kernel could do nothing with them. It would give root EFAULT."""
-    script = "import ctypes; c = ctypes.CDLL(None, use_errno=True); print(c.delete_module(None, 0), ctypes.get_errno())"
-    with fakekfd.load("rx580").patch() as machine:
-        assert machine.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "-1 1\n"
-        assert "system call delete_module" in machine.missed

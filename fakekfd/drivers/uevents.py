@@ -11,8 +11,8 @@ from fakekfd.tree.hwmon import hwmon_path
 from fakekfd.tree.root import build_tree
 from fakekfd.tree.sysfs import KFD, pci_path
 
-KERNEL_GROUP, UDEV_GROUP = 1, 2
-
+_FIRST_SEQUENCE = 5000
+_MOST_OF_ONE_HOTPLUG = 100
 _MAGIC = 0xFEEDCAFE
 _MURMUR = 0x5BD1E995
 
@@ -22,7 +22,17 @@ class Uevent(NamedTuple):
     record: udev.Record | None  # what udev adds
 
 
-def uevents(state: State, hotplug: Hotplug) -> Iterator[Uevent]:
+def messages(state: State, start: int, from_udev: bool) -> Iterator[bytes]:
+    """For the machine's hotplugs from `start` on. Sequence numbers rise, with gaps as other devices leave."""
+    if from_udev and not udev.runs(state):
+        return
+    for position, hotplug in enumerate(state.hotplugs.since(start), start):
+        first = _FIRST_SEQUENCE + position * _MOST_OF_ONE_HOTPLUG
+        for sequence, event in enumerate(_uevents(state, hotplug), first):
+            yield (_udev_message if from_udev else _kernel_message)(event, sequence)
+
+
+def _uevents(state: State, hotplug: Hotplug) -> Iterator[Uevent]:
     """`state` may be a later one: the hotplug holds its cards as they were."""
     before, after = hotplug.before, hotplug.after
     state = state._replace(ports=hotplug.ports, devices={}, nodes=(), has_kfd=True)
@@ -74,12 +84,12 @@ def _described(state: State, steps: list[tuple[str, str]]) -> Iterator[Uevent]:
         yield Uevent({"ACTION": action, **where, **own}, records.get(path))
 
 
-def kernel_message(event: Uevent, sequence: int) -> bytes:
+def _kernel_message(event: Uevent, sequence: int) -> bytes:
     properties = {**event.properties, "SEQNUM": str(sequence)}
     return f"{properties['ACTION']}@{properties['DEVPATH']}\0".encode() + _packed(properties)
 
 
-def udev_message(event: Uevent, sequence: int) -> bytes:
+def _udev_message(event: Uevent, sequence: int) -> bytes:
     """Its header has hashes, which the socket filter of each listener tests."""
     record = event.record or udev.Record("", "")
     properties = {**event.properties, "SEQNUM": str(sequence), "USEC_INITIALIZED": str(udev.INITIALIZED_USEC)}
