@@ -48,10 +48,12 @@ def test_the_commands_stay_on_the_machine(commands, stubs):
 def test_the_systems_own_copies_are_replaced_too(stubs):
     """They are only read, never run."""
     with fakekfd.load("rx580").patch(commands="real") as machine:
-        copies = [f"{folder}/{name}" for folder in ("/sbin", "/usr/sbin", "/bin", "/usr/bin") for name in NAMES]
+        copies = [
+            f"{folder}/{name}" for folder in ("/sbin", "/usr/sbin", "/bin", "/usr/bin") for name in NAMES
+        ]
         present = [path for path in copies if os.path.exists(path)]
         assert present
-        assert shell(machine, f"grep -L \"fakekfd's stand-in\" {' '.join(present)}")[1] == ""
+        assert shell(machine, f'grep -L "fakekfd\'s stand-in" {" ".join(present)}')[1] == ""
 
 
 def test_a_driver_stays_while_it_is_used_or_without_root(stubs):

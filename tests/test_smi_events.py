@@ -21,7 +21,9 @@ def start():
 
     def listen(gpu, mask):
         with open("/dev/kfd", "rb") as device:
-            _, descriptor = struct.unpack("II", fcntl.ioctl(device, SMI_EVENTS, struct.pack("II", gpu.gpu_id, 0)))
+            _, descriptor = struct.unpack(
+                "II", fcntl.ioctl(device, SMI_EVENTS, struct.pack("II", gpu.gpu_id, 0))
+            )
         stack.callback(os.close, descriptor)
         assert os.write(descriptor, struct.pack("QQ", mask, 0)) == 8
         return descriptor

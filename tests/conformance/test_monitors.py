@@ -37,7 +37,12 @@ def test_lm_sensors(machine, tool):
     for cards in before_and_after(machine):
         chips = json.loads(output(machine, [tool("monitors/usr/bin/sensors"), "-j", "-c", os.devnull]))
         found = {
-            name: {key: value for feature in chip.values() if isinstance(feature, dict) for key, value in feature.items()}
+            name: {
+                key: value
+                for feature in chip.values()
+                if isinstance(feature, dict)
+                for key, value in feature.items()
+            }
             for name, chip in chips.items()
         }
         for card in cards:
@@ -45,7 +50,9 @@ def test_lm_sensors(machine, tool):
             assert values.get("temp1_input", values.get("temp2_input")) == card.temperature
             assert values.get("power1_average", values.get("power1_input")) == card.power
         is_intel = len(cards) == 8
-        assert sorted(found) == (["coretemp-isa-0000", "coretemp-isa-0001"] if is_intel else ["k10temp-pci-00c3"])
+        assert sorted(found) == (
+            ["coretemp-isa-0000", "coretemp-isa-0001"] if is_intel else ["k10temp-pci-00c3"]
+        )
         assert {values["temp1_input"] for values in found.values()} == {45}
 
 
@@ -55,7 +62,9 @@ def exporter(program):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     collectors = ["--collector.disable-defaults", "--collector.drm", "--collector.hwmon"]
-    server = subprocess.Popen([program, f"--web.listen-address=127.0.0.1:{port}", "--log.level=error", *collectors])
+    server = subprocess.Popen(
+        [program, f"--web.listen-address=127.0.0.1:{port}", "--log.level=error", *collectors]
+    )
 
     def scrape():
         deadline = time.monotonic() + HANG_SECONDS
@@ -87,12 +96,20 @@ def test_node_exporter(machine, tool):
         for cards in before_and_after(machine):
             metrics = scrape()
             for card in cards:
-                heat = [value for labels, value in metrics["hwmon_temp_celsius"].items() if f'_{card.pci}"'.replace(".", "_") in labels]
+                heat = [
+                    value
+                    for labels, value in metrics["hwmon_temp_celsius"].items()
+                    if f'_{card.pci}"'.replace(".", "_") in labels
+                ]
                 assert set(heat) == {card.temperature}
                 if card.drm_card < 10:  # see the next test
                     label = f'card="card{card.drm_card}"'
                     names = ("gpu_busy_percent", "memory_vram_size_bytes", "memory_vram_used_bytes")
-                    assert [metrics[f"drm_{name}"][label] for name in names] == [card.busy_percent, card.vram_bytes, card.vram_used]
+                    assert [metrics[f"drm_{name}"][label] for name in names] == [
+                        card.busy_percent,
+                        card.vram_bytes,
+                        card.vram_used,
+                    ]
 
 
 def test_node_exporter_finds_two_of_eight_mi300x(tool):
@@ -107,9 +124,19 @@ def test_node_exporter_finds_two_of_eight_mi300x(tool):
 def test_radeontop(machine, tool):
     for cards in before_and_after(machine):
         card = cards[0]
-        command = [tool("monitors/usr/bin/radeontop"), "-p", f"/dev/dri/renderD{card.render_minor}", "-d", "-", "-l", "1"]
+        command = [
+            tool("monitors/usr/bin/radeontop"),
+            "-p",
+            f"/dev/dri/renderD{card.render_minor}",
+            "-d",
+            "-",
+            "-l",
+            "1",
+        ]
         line = output(machine, command).splitlines()[-1]
-        shown = {name: float(value) for name, value in re.findall(r"(\w+) (?:[\d.]+% )?([\d.]+)(?:%|mb|ghz)", line)}
+        shown = {
+            name: float(value) for name, value in re.findall(r"(\w+) (?:[\d.]+% )?([\d.]+)(?:%|mb|ghz)", line)
+        }
         assert f"bus {card.pci[5:7]}," in line
         assert shown["vram"] == pytest.approx(card.vram_used / 2**20, abs=0.01)
         assert (shown["sclk"], shown["mclk"]) == (card.engine_clock / 1000, card.memory_clock / 1000)
@@ -128,7 +155,9 @@ def test_slurmd(machine, tool, tmp_path):
         threads = machine._state.profile.document.cpu.threads
         settings = f"ClusterName=c SlurmctldHost=localhost(127.0.0.1) GresTypes=gpu PluginDir={plugins} ProctrackType=proctrack/pgid"
         node = f"NodeName=n NodeAddr=127.0.0.1 CPUs={threads} Gres=gpu:{len(machine.cards)}"
-        (tmp_path / "slurm.conf").write_text("\n".join([*settings.split(), f"SlurmdSpoolDir={tmp_path}", node, ""]))
+        (tmp_path / "slurm.conf").write_text(
+            "\n".join([*settings.split(), f"SlurmdSpoolDir={tmp_path}", node, ""])
+        )
         env = {"LD_LIBRARY_PATH": f"{tmp_path}:{plugins}", "SLURM_CONF": str(tmp_path / "slurm.conf")}
         result = run(machine, [tmp_path / "slurmd", "-G", "-N", "n"], env)
         return sorted(map(int, re.findall(r"File=/dev/dri/renderD(\d+)", result.stdout + result.stderr)))
@@ -182,8 +211,12 @@ while True:
 
 def test_pyudev_lists(machine, tool):
     for _ in range(2):
-        listed = output(machine, [sys.executable, "-c", LISTING], {"PYTHONPATH": str(tool("monitors/python"))})
-        assert json.loads(listed) == {card.pci: [f"/dev/dri/renderD{card.render_minor}", True] for card in machine.cards}
+        listed = output(
+            machine, [sys.executable, "-c", LISTING], {"PYTHONPATH": str(tool("monitors/python"))}
+        )
+        assert json.loads(listed) == {
+            card.pci: [f"/dev/dri/renderD{card.render_minor}", True] for card in machine.cards
+        }
         for card in machine.cards[:1]:
             machine.unplug(card)
 
@@ -218,4 +251,6 @@ def test_udevadm_hears_the_driver_go(tool):
         nodes = {name for name in os.listdir("/dev/dri") if name != "by-path"}
         machine.unload_driver()
         events = [heard.readline().split()[2:] for _ in nodes]
-    assert {(action, os.path.basename(path)) for action, path, _ in events} == {("remove", name) for name in nodes}
+    assert {(action, os.path.basename(path)) for action, path, _ in events} == {
+        ("remove", name) for name in nodes
+    }
