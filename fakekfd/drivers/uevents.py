@@ -35,7 +35,7 @@ def messages(state: State, start: int, from_udev: bool) -> Iterator[bytes]:
 def _uevents(state: State, hotplug: Hotplug) -> Iterator[Uevent]:
     """`state` may be a later one: the hotplug holds its cards as they were."""
     before, after = hotplug.before, hotplug.after
-    state = state._replace(ports=hotplug.ports, devices={}, nodes=(), has_kfd=True)
+    state = state._replace(ports=dict(hotplug.ports), devices={}, nodes=(), has_kfd=True)
     if not (before or after):
         yield from _described(state, [("add" if hotplug.kfd_added else "remove", KFD)])
     is_same_card = before and after and before.plugged_at == after.plugged_at

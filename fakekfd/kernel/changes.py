@@ -12,12 +12,14 @@ from fakekfd.errors import ChangeError
 from fakekfd.kernel import events, launches, memory_modes, notices, opening, processes, sensors, uptime
 from fakekfd.kernel.state import Change, EccCount, State, Trigger
 from fakekfd.profile.schema import PARTITION, Access, Sensors
-from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Number, Table
+from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Number, Table, Text
 
 Event = Callable[[State], State]
 
 _ERROR_COUNT = Integer(0, 1 << 31)
 _SENSORS, _ACCESS = Table(Sensors), Table(Access)
+_PID, _VIRTUAL = Integer(1, 1 << 22), Integer(0, (1 << 48) - 1)
+_TASK = Text(pattern="[ -~]{1,15}", example="python")
 _SECONDS = Number(0, 10**9)
 _AUTOMATIC = {name for name, default in Sensors._field_defaults.items() if default is None}
 # Changes that read the machine's clock, or alter how fast a counter grows.
@@ -94,6 +96,12 @@ def _restrict(**access: Any) -> Event:
     return restrict
 
 
+def _raise_page_fault(pci: str, pid: int, name: str, address: int) -> Event:
+    card = _parsed("pci", ADDRESS, pci)
+    fault = _parsed("pid", _PID, pid), _parsed("name", _TASK, name), _parsed("address", _VIRTUAL, address)
+    return lambda state: launches.page_fault(state, events.amdgpu_device(state, card).pci, *fault)
+
+
 def _set_sensors(pci: str, **given: object) -> Event:
     """TOML and shells have no None, and say "auto"."""
     automatic = {name: None for name in _AUTOMATIC if given.get(name, ()) in (None, "auto")}
@@ -147,6 +155,7 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "hang": partial(_on_card, events.hang),
     "reset": partial(_on_card, events.reset),
     "ecc_error": _ecc_error,
+    "raise_page_fault": _raise_page_fault,
     "set_sensors": _set_sensors,
     "stop_clock": _unchecked(uptime.stop),
     "start_clock": _unchecked(uptime.start),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fakekfd.errors import printable
+from fakekfd.kernel import notices
 from fakekfd.kernel.draft import Logbook
 from fakekfd.kernel.log import ERROR
 from fakekfd.kernel.state import LaunchRecord, State
@@ -44,4 +45,4 @@ def page_fault(state: State, card: PciAddress, pid: int, name: str, address: int
     book.pause(1_000_000)
     for line in lines:
         book.log_device(device, printable(line), ERROR)
-    return book.finished()
+    return notices.vm_fault(book.finished(), device, pid, name)

@@ -49,6 +49,19 @@ def temperatures(device: Device) -> Temperatures:
     return Temperatures(*(sensors.temperature if each is None else each for each in own))
 
 
+def temperature_sensors(state: State, device: Device) -> dict[str, float]:
+    """Those of `temperatures` that hwmon shows."""
+    hardware, degrees = device.hardware, temperatures(device)._asdict()
+    if hardware.partitionable:
+        return {place: each for place, each in degrees.items() if place != "edge"}
+    has_three = hardware.gfx_version >= (9,) and not hardware.integrated and state.era.memory_info_files
+    return degrees if has_three else {"edge": degrees["edge"]}
+
+
+def has_memory_load(state: State, device: Device) -> bool:
+    return not has_northbridge(device) and device.hardware.gc != (9, 0, 1) and state.era.memory_info_files
+
+
 def watts(device: Device) -> float:
     return device.hardware.idle_power if device.sensors.power is None else device.sensors.power
 

@@ -69,6 +69,10 @@ class Changes:
         """Count errors in umc (memory), gfx, sdma or mmhub; with no count, one correctable error."""
         self._change("ecc_error", pci=pci, correctable=correctable, uncorrectable=uncorrectable, block=block)
 
+    def page_fault(self, pci: Pci, *, pid: int, name: str = "python", address: int = 0) -> None:
+        """Report that a process's GPU work touched a bad address. The process itself is left alone."""
+        self._change("raise_page_fault", pci=pci, pid=pid, name=name, address=address)
+
     def set_sensors(self, pci: Pci, **readings: float | str | Sequence[str] | None) -> None:
         """Takes the keys of a card's `sensors`, such as temperature, power, busy_percent and throttling."""
         self._change("set_sensors", pci=pci, **readings)

@@ -11,7 +11,12 @@ from fakekfd.tree.entries import Children, Directory, File, link
 from fakekfd.tree.panel import Panel, Parse, number
 from fakekfd.tree.sysfs import HWMON, core_entries, fail, links_to, pci_path
 
-_CRITICAL_DEGREES = {"edge": 100, "junction": 110, "mem": 100}
+# Each one's files, label and critical temperature.
+_THERMOMETERS = {
+    "edge": ("temp1", "edge", 100),
+    "junction": ("temp2", "junction", 110),
+    "memory": ("temp3", "mem", 100),
+}
 _MANUAL, _AUTOMATIC = 1, 2  # pwm1_enable
 
 
@@ -46,20 +51,17 @@ def _setting(panel: Panel, reading: object, parse: Parse) -> File:
 
 
 def _temperatures(panel: Panel) -> Children:
-    hardware, is_apu = panel.hardware, readings.has_northbridge(panel.device)
-    has_three = hardware.gfx_version >= (9,) and not is_apu and panel.era.memory_info_files
+    sensors = readings.temperature_sensors(panel.state, panel.device)
     entries: dict[str, File | str] = {}
-    sensors = zip(_CRITICAL_DEGREES.items(), readings.temperatures(panel.device), strict=True)
-    for index, ((label, critical), degrees) in enumerate(sensors, 1):
-        # MI300 has no edge sensor.
-        if index > 1 if hardware.partitionable else index == 1 or has_three:
-            entries[f"temp{index}_input"] = panel.sensor(round(degrees * 1000))
-            entries[f"temp{index}_label"] = f"{label}\n"
-            if not is_apu:
-                entries[f"temp{index}_crit"] = f"{critical * 1000}\n"
-                entries[f"temp{index}_crit_hyst"] = "-273150\n"
-            if has_three:
-                entries[f"temp{index}_emergency"] = f"{(critical + 5) * 1000}\n"
+    for place, degrees in sensors.items():
+        name, label, critical = _THERMOMETERS[place]
+        entries[f"{name}_input"] = panel.sensor(round(degrees * 1000))
+        entries[f"{name}_label"] = f"{label}\n"
+        if not readings.has_northbridge(panel.device):
+            entries[f"{name}_crit"] = f"{critical * 1000}\n"
+            entries[f"{name}_crit_hyst"] = "-273150\n"
+        if len(sensors) > 1:
+            entries[f"{name}_emergency"] = f"{(critical + 5) * 1000}\n"
     return entries
 
 

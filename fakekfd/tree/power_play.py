@@ -32,12 +32,11 @@ def attributes(state: State, device: Device) -> Children:
     # Before Navi, a discrete card's power states come from its VBIOS.
     from_vbios = not hardware.integrated and hardware.gc < (9, 4)
     states = ("boot", "performance") if from_vbios else ("default",)
-    has_memory_load = not readings.has_northbridge(device) and hardware.gc != (9, 0, 1)
     listed = "".join(f"\n{index} {name}" for index, name in enumerate(states))
     return {
         "gpu_busy_percent": panel.sensor(readings.busy_percent(state, device)),
         "mem_busy_percent": panel.sensor(device.sensors.memory_busy_percent)
-        if has_memory_load and era.memory_info_files
+        if readings.has_memory_load(state, device)
         else None,
         "gpu_metrics": gpu_metrics(panel),
         "power_dpm_state": panel.setting(stored(device, "power_dpm_state", "performance"), _power_state),

@@ -7,7 +7,9 @@ from typing import Any
 from fakekfd.kernel import readings, truth
 from fakekfd.kernel.memory import vram_size
 from fakekfd.kernel.processes import vram_in_use
+from fakekfd.kernel.sensors import is_asleep
 from fakekfd.kernel.state import Device, State
+from fakekfd.kernel.uptime import now_ns
 from fakekfd.tree.hwmon import hwmon_path
 from fakekfd.tree.sysfs import pci_path
 
@@ -38,6 +40,12 @@ class Card:
     fan_percent: int | None = None
     engine_clock: int | None = None  # in MHz
     memory_clock: int | None = None
+    edge_temperature: float | None = None
+    junction_temperature: float | None = None
+    memory_temperature: float | None = None
+    memory_busy_percent: int | None = None
+    throttling: tuple[str, ...] | None = None
+    suspended: bool | None = None
 
 
 def cards(state: State) -> list[Card]:
@@ -64,10 +72,15 @@ def _card(state: State, device: Device) -> Card:
 
 
 def _readings(state: State, device: Device) -> dict[str, Any]:
-    """The temperature is the first sensor's: the edge, or the junction on MI300, which has none."""
-    heat, top_speed = readings.temperatures(device), device.hardware.fan_rpm
+    """`temperature` is the first sensor's: the edge, or the junction on MI300, which has none."""
+    heat, top_speed = readings.temperature_sensors(state, device), device.hardware.fan_rpm
+    has_memory_load = readings.has_memory_load(state, device)
     return {
-        "temperature": heat.junction if device.hardware.partitionable else heat.edge,
+        "temperature": next(iter(heat.values())),
+        **{f"{place}_temperature": degrees for place, degrees in heat.items()},
+        "memory_busy_percent": device.sensors.memory_busy_percent if has_memory_load else None,
+        "throttling": device.sensors.throttling,
+        "suspended": is_asleep(device, now_ns(state)),
         "power": readings.watts(device) if readings.power_sensors(state, device) else None,
         "busy_percent": readings.busy_percent(state, device),
         "engine_clock": readings.clock(state, device, "sclk").now,

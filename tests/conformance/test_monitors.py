@@ -153,7 +153,8 @@ def test_slurmd(machine, tool, tmp_path):
 
     def found():
         threads = machine._state.profile.document.cpu.threads
-        settings = f"ClusterName=c SlurmctldHost=localhost(127.0.0.1) GresTypes=gpu PluginDir={plugins} ProctrackType=proctrack/pgid"
+        settings = f"ClusterName=c SlurmctldHost=localhost(127.0.0.1) GresTypes=gpu PluginDir={plugins}"
+        settings += " ProctrackType=proctrack/pgid"
         node = f"NodeName=n NodeAddr=127.0.0.1 CPUs={threads} Gres=gpu:{len(machine.cards)}"
         (tmp_path / "slurm.conf").write_text(
             "\n".join([*settings.split(), f"SlurmdSpoolDir={tmp_path}", node, ""])

@@ -61,13 +61,13 @@ def test_an_event_may_depend_on_one_with_another_cue():
     kfd = running(
         with_events(
             {"on_read": "generation_id", "do": "plug", "pci": "20:00.0", "model": "rx580"},
-            {"on_read": "/sys/class/hwmon/hwmon2/name", "do": "unplug", "pci": "20:00.0"},
+            {"on_read": "/sys/class/hwmon/hwmon3/name", "do": "unplug", "pci": "20:00.0"},
         )
     )
     read(kfd, "/sys/class/kfd/kfd/topology/generation_id")
     assert len(kfd.cards) == 3
     with pytest.raises(OSError, match="No such device"):
-        read(kfd, "/sys/class/hwmon/hwmon2/name")
+        read(kfd, "/sys/class/hwmon/hwmon3/name")
 
 
 def test_an_event_that_was_overtaken_is_named():

@@ -87,8 +87,8 @@ def test_a_call_that_linux_refuses_is_not_missed(kernel, call, error):
 def test_a_call_that_only_linux_answers_is_missed():
     caller = Caller("vega64")
     with fails_with(errno.EINVAL):
-        caller.ioctl(caller.open("/dev/kfd"), kfd.SMI_EVENTS, ctypes.c_uint64())
-    assert (caller.live.missed, caller.warnings) == (["ioctl AMDKFD_IOC_SMI_EVENTS"], [])
+        caller.ioctl(caller.open("/dev/kfd"), kfd.GET_DMABUF_INFO, (ctypes.c_uint64 * 4)())
+    assert (caller.live.missed, caller.warnings) == (["ioctl AMDKFD_IOC_GET_DMABUF_INFO"], [])
 
 
 def test_creating_queues_fails_and_warns_once():

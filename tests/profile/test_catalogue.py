@@ -271,7 +271,8 @@ def snapshot(request, captured):
     folder = next(captured(f"cards/{request.param}").glob("*/card?/device"))
     address = re.search(r"PCI_SLOT_NAME=(\S+)", (folder / "uevent").read_text())[1]
     real = readable_files(folder)
-    with boot("6.14", model=request.param, pci=address).patch(subprocesses="refuse"):
+    kernel = "6.1" if request.param in ("rx580", "vega56") else "6.14"  # these two are older
+    with boot(kernel, model=request.param, pci=address).patch(subprocesses="refuse"):
         return real, readable_files(Path("/sys/bus/pci/devices", address).resolve())
 
 
@@ -280,14 +281,17 @@ def readable_files(folder):
     for path in folder.rglob("*"):
         if path.is_file() and path.stat().st_mode & 0o444 and path.parent.name != "power":
             name = re.sub(r"hwmon\d+/", "", str(path.relative_to(folder)))
-            # One snapshot pads its files with zeros.
-            texts[name] = path.read_bytes().rstrip(b"\0").decode("latin-1")
+            # Some snapshots pad their files with zeros.
+            texts[name] = path.read_bytes().replace(b"\0", b"").decode("latin-1")
     return texts
 
 
 def line_formats(text):
     """Hexadecimal keeps its width. Clock tables mark the current level, and vary in trailing space."""
     text = re.sub(r"0x[0-9a-f]+|^[0-9a-f]{16}$", lambda match: "h" * len(match[0]), text)
+    if re.match(r"PROFILE_INDEX|NUM | +0 BOOTUP", text):  # a table of power profiles, whose columns line up
+        return {re.sub(r"[-\d*]", " ", line).rstrip() for line in text.splitlines()}
+    text = text.replace("disabled", "enabled")
     return {re.sub(r"-?\d+", "0", line).rstrip(" *") for line in text.splitlines()}
 
 
@@ -300,7 +304,9 @@ def test_card_gives_the_ids_and_limits_of_its_snapshot(snapshot):
 
 def test_card_files_have_the_formats_of_its_snapshot(snapshot):
     real, ours = snapshot
-    shared = [name for name in real.keys() & ours.keys() if real[name] and not UNFORMATTED.fullmatch(name)]
+    shared = [
+        name for name in real.keys() & ours.keys() if real[name].strip() and not UNFORMATTED.fullmatch(name)
+    ]
     assert len(shared) >= 15
     unlike = [name for name in shared if not line_formats(ours[name]) <= line_formats(real[name])]
     assert {name: ours[name] for name in unlike} == {name: real[name] for name in unlike}
