@@ -1,5 +1,7 @@
 """From a Profile to the State that Linux reaches once its drivers have loaded."""
 
+from typing import NamedTuple
+
 from fakekfd.kernel import drivers, kfd_probe, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.cpus import numa_nodes
@@ -61,7 +63,8 @@ def ttm_module(document: Document) -> str:
 
 
 def command_line(document: Document) -> str:
-    tables = {"radeon": document.radeon, "amdgpu": document.amdgpu, ttm_module(document): document.ttm}
+    tables: dict[str, NamedTuple] = {"radeon": document.radeon, "amdgpu": document.amdgpu}
+    tables[ttm_module(document)] = document.ttm
     parameters = [
         f" {module}.{name}={int(value)}"
         for module, table in tables.items()

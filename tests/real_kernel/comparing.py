@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -56,12 +57,21 @@ def report(release, real, ours) -> bool:
     return all(reasons.values())
 
 
+def real_answers(kernel, probe):
+    """A boot takes half a minute, so its answers are kept beside the kernel until the question changes."""
+    question = zlib.crc32(probe.read_bytes() + f"{FOLDERS}{guest.HARDWARE}{guest.INIT}".encode())
+    kept = kernel / f"answers-{question:08x}.txt"
+    if not kept.exists():
+        kept.write_text(guest.run_probe(kernel, probe, FOLDERS, probe.parent))
+    return kept.read_text()
+
+
 def check(kernel: Path) -> bool:
     release = guest.release_of(kernel)
     with tempfile.TemporaryDirectory() as scratch:
         probe = Path(scratch, "probe")
         subprocess.run(["cc", "-static", "-o", probe, Path(__file__).with_name("probe.c")], check=True)
-        real = facts_of(guest.run_probe(kernel, probe, FOLDERS, Path(scratch)))
+        real = facts_of(real_answers(kernel, probe))
         fake = guests_machine(release, real).run(
             [probe, *FOLDERS], capture_output=True, text=True, check=True
         )

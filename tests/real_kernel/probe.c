@@ -77,6 +77,11 @@ static void print_calls(void) {
     }
     struct { void *table; unsigned room, padding; } apertures = {(char[4096]){0}, 64, 0};
     print_result("apertures with room for 64", ioctl(kfd, _IOWR('K', 0x14, apertures), &apertures));
+    apertures.room = 2;
+    print_result("apertures with room for each node", ioctl(kfd, _IOWR('K', 0x14, apertures), &apertures));
+    int xnack = -1;
+    print_result("xnack query", ioctl(kfd, _IOWR('K', 0x21, int), &xnack));
+    printf("calls xnack\t%d\n", xnack);
     print_result("version with no argument", ioctl(kfd, _IOR('K', 1, long), NULL));
     print_result("version with another letter", ioctl(kfd, _IOR('X', 1, long), subject));
 }

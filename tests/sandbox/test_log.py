@@ -112,3 +112,32 @@ def test_a_program_that_raises_its_limit_can_open_more_readers():
         ["bash", "-c", script],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024)),
     )
+
+
+@inside()
+def test_syslog_shows_only_what_came_after_clearing():
+    buffer = ctypes.create_string_buffer(1 << 18)
+
+    def said(action):
+        size = syscall(103, action, buffer, len(buffer))
+        return buffer.raw[:size]
+
+    whole = said(3)
+    assert b"1002:73bf" in whole and b"version 5.11.0" in whole  # so the log to be cleared is not the host's
+    assert (said(4), said(3)) == (whole, b"")
+    log = os.open("/dev/kmsg", os.O_RDWR)
+    os.write(log, b"<3>later\n")
+    assert re.fullmatch(rb"<11>\[[ \d.]+\] later\n", said(3))
+    os.lseek(log, 0, os.SEEK_DATA)
+    assert os.read(log, 8192).endswith(b";later\n")
+    assert (said(5), said(3)) == (b"", b"")
+    assert said(2).startswith(whole)  # the destructive read keeps its own place
+
+
+@inside(overrides={"access.root": False})
+def test_a_user_may_read_the_log_and_not_clear_it():
+    buffer = ctypes.create_string_buffer(1 << 18)
+    size = syscall(103, 3, buffer, len(buffer))
+    assert b"1002:73bf" in buffer.value and b"version 5.11.0" in buffer.value
+    assert {failure(syscall, 103, action, buffer, len(buffer)) for action in (2, 4, 5, 9)} == {"EPERM"}
+    assert syscall(103, 3, buffer, len(buffer)) == size
