@@ -68,7 +68,7 @@ _ROWS: dict[str, tuple[Ioctl, ...]] = {
         Ioctl(kfd.SET_EVENT, (), kfd.SetEventArgs, _of("events.set")),
         Ioctl(kfd.RESET_EVENT, (), kfd.SetEventArgs, _of("events.reset")),
         Ioctl(kfd.WAIT_EVENTS, (), kfd.WaitEventsArgs, _of("events.wait"), keeps_argument=True),
-        *map(Ioctl, range(0x0D, 0x11)),  # the old debugger's
+        *(Ioctl(number, (), c_char, KfdProcess.old_debugger) for number in range(0x0D, 0x11)),
         Ioctl(kfd.SET_SCRATCH_BACKING_VA, (4, 14), kfd.SetScratchBackingVaArgs, KfdProcess.accept_for_gpu),
         Ioctl(kfd.GET_TILE_CONFIG, (4, 14), kfd.GetTileConfigArgs, KfdProcess.get_tile_config),
         Ioctl(kfd.SET_TRAP_HANDLER, (4, 15), kfd.SetTrapHandlerArgs, KfdProcess.accept_for_gpu),

@@ -1,6 +1,6 @@
 """Which driver claims a card, and amdgpu's probe up to the point where it asks KFD."""
 
-from fakekfd.kernel import kfd_probe, memory_modes, partitions
+from fakekfd.kernel import kfd_probe, memory_modes, partitions, vbios
 from fakekfd.kernel.capabilities import asic_name
 from fakekfd.kernel.draft import Draft
 from fakekfd.kernel.log import ERROR, WARNING
@@ -168,7 +168,8 @@ def _log_identity(draft: Draft, device: Device) -> None:
     )
     draft.log_drm(device, start, era.probe_lines_name_the_device)
     if era.vbios_line_names_the_device:
-        draft.log_device(device, f"[drm] ATOM BIOS: {hardware.vbios_version}")
+        details = f"build: {vbios.BUILD}, ver: {vbios.VERSION}, {vbios.DATE[:10]}"
+        draft.log_device(device, f"[drm] ATOM BIOS: {hardware.vbios_version}, {details}")
     else:
         draft.log(f"{'amdgpu: ' if era.topology_prefix else ''}ATOM BIOS: {hardware.vbios_version}")
 

@@ -148,6 +148,8 @@ class Era(_Versions):
     open_during_reset_is_invalid = since(6, 5)
     open_needs_a_pasid_from_a_gpu = Feature((4, 15), (5, 8))
     open_needs_a_gpu = since(7, 0)
+    old_debugger = until(5, 18)
+    apertures_room_is_checked = since(7, 1, backports=((6, 1, 195), (6, 12, 122)))
     gtt_is_half_of_memory = since(6, 0)
     gtt_is_ttm_limit = since(6, 6)
     writable_reset_method = since(6, 6)

@@ -83,6 +83,17 @@ def _power(awake: bool) -> Children:
         "runtime_active_time": "0\n",
         "runtime_status": "active\n" if awake else "unsupported\n",
         "runtime_suspended_time": "0\n",
+        **power_details("forbidden" if awake else "disabled"),
+    }
+
+
+def power_details(runtime: str) -> Children:
+    """The files of CONFIG_PM_ADVANCED_DEBUG, which distributions set."""
+    return {
+        "async": writable("disabled\n" if runtime == "disabled" else "enabled\n"),
+        "runtime_active_kids": "0\n",
+        "runtime_enabled": f"{runtime}\n",
+        "runtime_usage": f"{int(runtime == 'forbidden')}\n",
     }
 
 

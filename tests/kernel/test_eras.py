@@ -32,3 +32,9 @@ def test_the_module_has_its_parameters():
         "\n",
     ]
     assert not files.exists("/sys/module/amdgpu/parameters/ignore_crat")
+
+
+def test_kfds_device_has_the_power_files_of_a_booted_kernel():
+    files, power = Files(machine_with()), "/sys/class/kfd/kfd/power"
+    names = ("async", "runtime_active_kids", "runtime_enabled", "runtime_usage")
+    assert [files.text(f"{power}/{name}") for name in names] == ["disabled\n", "0\n", "disabled\n", "0\n"]

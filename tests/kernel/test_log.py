@@ -5,6 +5,7 @@ import pytest
 from tests.machines import log_lines, machine_with, running
 
 CARD = "amdgpu 0000:03:00.0: "
+MADE_UP = ", build: 00000001, ver: 020.001.000.001.000001, 2020/01/01"
 
 
 def booted(model, kernel, **keys):
@@ -17,9 +18,9 @@ def booted(model, kernel, **keys):
         ("6.1", "pci 0000:03:00.0: [1002:67df] type 00 class 0x030000"),
         ("6.12", "pci 0000:03:00.0: [1002:67df] type 00 class 0x030000 PCIe Legacy Endpoint"),
         ("6.1", "amdgpu: ATOM BIOS: 113-1E3871U-O4C"),
-        ("6.12", f"{CARD}amdgpu: [drm] ATOM BIOS: 113-1E3871U-O4C"),
+        ("6.12", f"{CARD}amdgpu: [drm] ATOM BIOS: 113-1E3871U-O4C{MADE_UP}"),
         ("6.18", "amdgpu: ATOM BIOS: 113-1E3871U-O4C"),
-        ("7.2", f"{CARD}[drm] ATOM BIOS: 113-1E3871U-O4C"),
+        ("7.2", f"{CARD}[drm] ATOM BIOS: 113-1E3871U-O4C{MADE_UP}"),
         ("6.16", "[drm] initializing kernel modesetting (POLARIS10 0x1002:0x67DF 0x1DA2:0xE387 0xE7)."),
         (
             "6.17",

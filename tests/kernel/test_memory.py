@@ -40,3 +40,13 @@ def test_the_default_gtt_size(kernel, vram, memory, gtt):
         machine_with({"model": "rx580", "vram": vram * GIB}, kernel=kernel, cpu={"memory": memory * GIB})
     )
     assert int(files.text(f"{CARD}/mem_info_gtt_total")) == gtt * GIB
+
+
+@pytest.mark.parametrize(("mode", "each"), [("spx", 8), ("dpx", 4), ("cpx", 1)])
+def test_used_memory_is_divided_among_partitions(mode, each):
+    card = {"model": "mi300x", "partition": mode, "sensors": {"vram_used": 8 * GIB}}
+    machine = machine_with(card, "mi300x", driver={"dkms": "6.10.5"})
+    files = Files(machine)
+    used = [int(files.text(f"nodes/{gpu.node}/mem_banks/0/used_memory")) for gpu in machine.gpus]
+    assert sorted(used) == [0, *[each * GIB] * (8 // each)]  # the other card's is idle
+    assert int(files.text(f"{CARD}/mem_info_vram_used")) == 8 * GIB

@@ -1,4 +1,4 @@
-"""Programs whose memory Linux keeps from the supervisor. They get the machine or a message, never the host."""
+"""Programs whose memory Linux keeps from the supervisor. They must never be shown the host."""
 
 import os
 import shutil

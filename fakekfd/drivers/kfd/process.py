@@ -11,6 +11,7 @@ from fakekfd.drivers.kfd.gpus import Gpus
 from fakekfd.drivers.kfd.memory import Buffers
 from fakekfd.drivers.kfd.queues import Queues
 from fakekfd.drivers.kfd.smi import open_events
+from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.errors import os_error
 from fakekfd.kernel.state import GpuPart
 from fakekfd.uapi import kfd
@@ -40,6 +41,11 @@ class KfdProcess:
 
     def get_version(self, args: kfd.GetVersionArgs) -> None:
         args.major_version, args.minor_version = 1, versions.kfd_minor(self._live.state.era)
+
+    def old_debugger(self, args: object) -> None:
+        if self._live.state.era.old_debugger:
+            raise NotEmulated
+        raise os_error(errno.EPERM)
 
     def accept_for_gpu(self, args: kfd.SetScratchBackingVaArgs | kfd.SetTrapHandlerArgs) -> None:
         """These settings matter only to running waves."""
@@ -79,7 +85,9 @@ class KfdProcess:
         args.num_of_nodes = len(gpus)
 
     def apertures(self, args: kfd.GetProcessAperturesNewArgs) -> None:
-        gpus = list(self._gpus.by_id.values())
+        gpus, state = list(self._gpus.by_id.values()), self._live.state
+        if state.era.apertures_room_is_checked and args.num_of_nodes > len(state.nodes):
+            raise os_error(errno.EINVAL)
         if args.num_of_nodes:
             gpus = gpus[: args.num_of_nodes]
             if table := b"".join(bytes(self._apertures(gpu)) for gpu in gpus):
