@@ -2,7 +2,7 @@
 
 A `python` block is a test file. A `toml` block with `format = 1` is a profile. In a `console` block each `$`
 line is a command, and the lines after it must appear in its output in that order; `...` stands for anything.
-A block whose first line is `# file: NAME` is saved under that name. One page's examples share a folder.
+A block whose first line is `# file: NAME` (or `//`) is saved under that name. One page's examples share a folder.
 """
 
 import os
@@ -18,6 +18,7 @@ import fakekfd
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OUTSIDE_PACKAGES = re.compile("ramalama|rocm_bootstrap|gpu_doctor|amdgpu_stats")
+OUTSIDE_PROGRAMS = re.compile(r"(?:\$|&&) (bats|cmake|cargo|go) ")
 NO_TESTS_COLLECTED = 5
 
 
@@ -64,9 +65,11 @@ def run_examples(page, tmp_path, request, python):
     env["CI"] = "1"  # Hypothesis is then seeded, and has no deadline
     if any(OUTSIDE_PACKAGES.search(text) for _, text in blocks(page)):
         env["PYTHONPATH"] = str(request.getfixturevalue("enumerators"))
+    for name in OUTSIDE_PROGRAMS.findall(page.read_text()):
+        request.getfixturevalue("program")(name)
     test_files = []
     for number, (language, text) in enumerate(blocks(page)):
-        if named := re.match(r"# file: (\S+)", text):
+        if named := re.match(r"(?:#|//) file: (\S+)", text):
             (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / named[1]).write_text(text)
         if language == "python" and not named:

@@ -5,11 +5,13 @@ from typing import Any
 
 from fakekfd.control.verbs import verb_named, verbs
 from fakekfd.errors import ChangeError
+from fakekfd.kernel.state import Change
 from fakekfd.live import Live
 from fakekfd.profile.values import Invalid
 
 LONGEST = 1 << 16
 STATUS = "status"
+_RELAYED = b"\0change "
 
 
 def answer(live: Live, request: bytes) -> tuple[bool, bytes]:
@@ -19,6 +21,21 @@ def answer(live: Live, request: bytes) -> tuple[bool, bytes]:
     except (ChangeError, Invalid) as error:
         done, reply = False, {"error": str(error)}
     return done, json.dumps(reply).encode() + b"\n"
+
+
+def relayed(change: Change) -> bytes:
+    """What a native test's `kfd` writes to the control device, having called the verb's method itself."""
+    return _RELAYED + json.dumps(change, default=str).encode()
+
+
+def answer_on_machine(live: Live, request: bytes) -> tuple[bool, bytes]:
+    if not request.startswith(_RELAYED):
+        return answer(live, request)
+    try:
+        live.apply(Change(*json.loads(request.removeprefix(_RELAYED))))
+    except ChangeError as error:
+        return False, json.dumps({"error": str(error)}).encode()
+    return True, b""
 
 
 def _parsed(request: bytes) -> dict[str, Any]:

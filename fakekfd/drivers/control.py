@@ -2,7 +2,7 @@
 
 import errno
 
-from fakekfd.control.requests import answer
+from fakekfd.control.requests import answer_on_machine
 from fakekfd.errors import os_error
 from fakekfd.tree.entries import DeviceNode
 from fakekfd.vfs.files import Caller, OpenFile
@@ -16,7 +16,7 @@ class ControlFile(OpenFile):
         self._reply = b""
 
     def _write(self, data: bytes) -> int:
-        done, self._reply = answer(self.live, data)
+        done, self._reply = answer_on_machine(self.live, data)
         if not done:
             raise os_error(errno.EINVAL)
         return len(data)

@@ -37,11 +37,11 @@ class Journal:
     def has_news(self, offset: int) -> bool:
         return bool(posix.pread(self._file, 1, offset))
 
-    def read(self, offset: int) -> tuple[list[Change], int]:
+    def read(self, offset: int, repairs: bool = True) -> tuple[list[Change], int]:
         """The changes from `offset` on, and their end. A writer that was killed may have left half a line."""
         data = posix.pread(self._file, posix.fstat(self._file).st_size - offset, offset)
         *lines, unfinished = data.split(b"\n")
-        if unfinished:
+        if unfinished and repairs:  # only who holds the lock may
             posix.ftruncate(self._file, offset + len(data) - len(unfinished))
         changes = [Change(*json.loads(line)) for line in lines if not line.startswith(_SNAPSHOT)]
         return changes, offset + len(data) - len(unfinished)

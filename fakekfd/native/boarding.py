@@ -10,6 +10,7 @@ from fakekfd.commands import programs
 from fakekfd.errors import SandboxError
 from fakekfd.kernel.state import State
 from fakekfd.live import Live
+from fakekfd.native.following import FollowedLive
 from fakekfd.running import Commands, RunningMachine, _option
 from fakekfd.sandbox import support
 from fakekfd.tree.own import CONTROL
@@ -30,6 +31,7 @@ def prepare(state: State, commands: Commands) -> Live:
             "Leave out the outer `fakekfd run` or patch()"
         )
     support.check()
+    import fakekfd.drivers.control
     import fakekfd.inprocess.patching
     import fakekfd.live.journal
     import fakekfd.sandbox.entering  # noqa: F401
@@ -44,11 +46,11 @@ def board(live: Live) -> RunningMachine:
     handlers = {
         number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
     }
-    live.share()
+    followed = FollowedLive(live)
     enter(live, Settings(shares_memory=True))
     for number, handler in handlers.items():
         if handler is not None:
             signal.signal(number, handler)
     _set_runtime_variables({})
     _forget_uname()
-    return _Aboard(live)
+    return _Aboard(followed)

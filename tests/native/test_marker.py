@@ -33,6 +33,24 @@ def test_sees(kfd, own, wide, number, tmp_path, monkeypatch):
     assert kfd.run(["sh", "-c", script], capture_output=True).stdout.split()[0] == b"%d" % own
     assert gpus() == own - 1 and "HIP_VISIBLE_DEVICES" not in os.environ
 
+@native(fakekfd.loads('''
+extends = "rx6600-dual"
+event = [{ at = "10ms", do = "hang", pci = "03:00.0" }]
+'''))
+def test_changes(kfd):
+    while not kfd.cards[0].hung:
+        pass
+    # The supervisor must be free to answer at every step of a change.
+    sys.setprofile(lambda frame, event, _: event == "c_return" and "live" in frame.f_code.co_filename
+        and libc.access(NODES, 0))
+    kfd.plug("0b:00.0", model="rx6600")
+    sys.setprofile(None)
+    assert gpus() == len(kfd.gpus) == 3
+    with pytest.raises(fakekfd.ChangeError, match="no card is at"):
+        kfd.unplug("0f:00.0")
+    kfd.on_read(NODES.decode()).unplug("0b:00.0")
+    assert (gpus(), len(os.listdir(NODES)), gpus(), len(kfd.gpus)) == (3, 3, 2, 2)
+
 @native("rx580")
 def test_fails(record_property, caplog):
     print("from Python")
@@ -92,7 +110,7 @@ def test_the_host_is_as_it_was(wide):
 def test_pytest_works_as_ever(project, pytester, monkeypatch, arguments):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
     result = project(ORDINARY, "--junitxml=report.xml", "-rs", "-o", "junit_family=xunit1", *arguments)
-    result.assert_outcomes(passed=8, failed=2, skipped=1, xfailed=1, errors=2, warnings=1)
+    result.assert_outcomes(passed=9, failed=2, skipped=1, xfailed=1, errors=2, warnings=1)
     result.stdout.fnmatch_lines(
         [
             "E*KeyError: 'in setup'",
@@ -111,9 +129,9 @@ def test_pytest_works_as_ever(project, pytester, monkeypatch, arguments):
         ]
     )
     assert project.notes() == ["wide up", *["own down 1"] * 2, *["own down 0"] * 2, "wide down"]
-    assert len(list(pytester.path.glob("runpytest-*/**/test_sees*[0-9]/left"))) == 4
+    assert len(list(pytester.path.glob("runpytest-0/**/test_sees*[0-9]/left"))) == 4
     suite = ElementTree.parse(pytester.path / "report.xml").find("testsuite")
-    assert len(suite.findall("testcase")) == 13
+    assert len(suite.findall("testcase")) == 14
     assert [each.attrib for each in suite.iter("property")] == [{"name": "answer", "value": "42"}]
 
 
