@@ -2,7 +2,7 @@
 
 A `python` block is a test file. A `toml` block with `format = 1` is a profile. In a `console` block each `$`
 line is a command, and the lines after it must appear in its output in that order; `...` stands for anything.
-A block whose first line is `# file: NAME` (or `//`) is saved under that name. One page's examples share a folder.
+A block whose first line is `# file: NAME` or `// file: NAME` is saved. One page's examples share a folder.
 """
 
 import os
