@@ -31,6 +31,12 @@ def require():
 
 
 @pytest.fixture(scope="session")
+def root(require):
+    """For a test that only root can run."""
+    require(os.geteuid() == 0, "root")
+
+
+@pytest.fixture(scope="session")
 def corpus(require):
     """The folder of captures and reports from real machines."""
     require(CORPUS.is_dir(), "the corpus of real captures (set FAKEKFD_CORPUS)")

@@ -1,7 +1,6 @@
 """The real rocm-smi, Debian's and 7.0.2, against the machine's ground truth."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ from fakekfd.profile.catalogue import machine_names
 from tests.conformance.rocm import debian_version, environment, gpu_agents, run, skip_if_slow
 from tests.machines import FOUNDING, machine_with
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="for any other user, rocm-smi goes through sudo")
+as_root = pytest.mark.usefixtures("root")  # for any other user, rocm-smi goes through sudo
 
 
 class RocmSmi:

@@ -1,6 +1,5 @@
 """Programs whose memory Linux keeps from the supervisor. They must never be shown the host."""
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -12,13 +11,8 @@ import fakekfd
 from tests.sandbox import confinement
 from tests.sandbox.harness import PATIENCE, TOPOLOGY, needs_sandbox
 
-pytestmark = needs_sandbox
+pytestmark = [needs_sandbox, pytest.mark.usefixtures("root")]
 GPU_ID = f"{TOPOLOGY}/nodes/1/gpu_id"
-
-
-@pytest.fixture(autouse=True)
-def _as_root(require):
-    require(os.geteuid() == 0, "root, to start programs as another user")
 
 
 def run(fakekfd_words, *command, **options):
