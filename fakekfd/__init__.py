@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fakekfd.importers import from_reports
     from fakekfd.kernel.truth import Gpu, Skipped
     from fakekfd.kernel.verbs import Changes
-    from fakekfd.launches import KernelLaunch
+    from fakekfd.launches import KernelLaunch, SkippedKernelWarning
     from fakekfd.machine import Machine, from_dict, load, loads, patch, render
     from fakekfd.running import RunningMachine
     from fakekfd.tree.truth import Card
@@ -38,6 +38,7 @@ __all__ = [
     "RunningMachine",
     "SandboxError",
     "Skipped",
+    "SkippedKernelWarning",
     "from_dict",
     "from_reports",
     "load",
@@ -60,7 +61,7 @@ _HOMES = {
     "importers": ("from_reports",),
     "kernel.truth": ("Gpu", "Skipped"),
     "kernel.verbs": ("Changes",),
-    "launches": ("KernelLaunch",),
+    "launches": ("KernelLaunch", "SkippedKernelWarning"),
     "machine": ("Machine", "from_dict", "load", "loads", "patch", "render"),
     "running": ("RunningMachine",),
     "tree.truth": ("Card",),

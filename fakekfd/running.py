@@ -150,6 +150,11 @@ def switched_on(state: State, commands: Commands, search_path: str | None = None
         with real_filesystem(), closing(live):
             if running._started_sandbox:
                 running._started_sandbox.close()
+    if live.state.launches:
+        with real_filesystem():
+            from fakekfd.launches import warn_of_skipped_kernels
+
+            warn_of_skipped_kernels(live.state)
 
 
 def _option(name: str, literal: object, value: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from fakekfd.control.asking import ask
 from fakekfd.control.verbs import Verb, verbs
 from fakekfd.errors import ChangeError, printable
+from fakekfd.kernel.launches import described
+from fakekfd.kernel.state import LaunchRecord
 from fakekfd.profile.values import Choice, Invalid, shown
 
 _STATUS = "status"
@@ -85,3 +88,8 @@ def _summary(status: dict[str, Any]) -> Iterator[str]:
         if card["vram_bytes"] is not None:
             notes.append(f"{card['vram_used'] >> 20} of {card['vram_bytes'] >> 20} MiB")
         yield f"{card['pci']}  {card['name']}: {', '.join(notes)}"
+    launches = (
+        f"pid {each['pid']} launched {described(LaunchRecord(**each))}" for each in status["launches"]
+    )
+    for line, count in Counter(launches).items():
+        yield f"{line} ({count} times)" if count > 1 else line

@@ -52,9 +52,7 @@ def _parsed(request: bytes) -> dict[str, Any]:
 
 def _carry_out(live: Live, request: dict[str, Any]) -> dict[str, Any]:
     if request == {"do": STATUS}:
-        from fakekfd.tree.truth import as_json
-
-        return live.exclusively(lambda: {**as_json(live.state), "missed": live.missed})
+        return live.exclusively(lambda: _status(live))
     verb, path = verb_named(request.pop("do"), verbs()), request.pop("on_read", None)
     if path is None:
         if "nth" in request:
@@ -63,3 +61,10 @@ def _carry_out(live: Live, request: dict[str, Any]) -> dict[str, Any]:
     else:
         live.on_read(path, request.pop("nth", 1))(verb.change(request))
     return {}
+
+
+def _status(live: Live) -> dict[str, Any]:
+    from fakekfd.tree.truth import as_json
+
+    launches = [record._asdict() for record in live.state.launches]
+    return {**as_json(live.state), "missed": live.missed, "launches": launches}

@@ -3,11 +3,13 @@
 import pickle
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from fakekfd.errors import CrashError, FakeKfdError
 from fakekfd.kernel.state import State
+from fakekfd.launches import skipped_kernels
 from fakekfd.live import Live
 from fakekfd.native import boarding, carrying, measuring
 from fakekfd.native.process import Parent, flush_streams, fork
@@ -28,7 +30,7 @@ def call(state: State, commands: Commands, function: Callable[[], _Result], seco
     if isinstance(side, Parent):
         _answer(side, live, function)
     try:
-        lines, result, raised = side.receive(seconds, time.monotonic())
+        lines, result, raised, warning = side.receive(seconds, time.monotonic())
     except CrashError as error:
         raise CrashError(f"the function's process {error}") from None
     finally:
@@ -36,6 +38,8 @@ def call(state: State, commands: Commands, function: Callable[[], _Result], seco
     measuring.add(lines)
     if raised:
         raise carrying.unpack(raised[0]) from _InItsOwnProcess(f"\n{raised[1]}")
+    if warning:
+        warnings.warn(warning, stacklevel=3)
     value: _Result = pickle.loads(result)
     return value
 
@@ -50,7 +54,7 @@ def _answer(parent: Parent, live: Live, function: Callable[[], Any]) -> NoReturn
         except BaseException as error:
             raised = carrying.pack(error), traceback.format_exc().rstrip()
         flush_streams()
-        parent.send((measuring.taken(), result, raised))
+        parent.send((measuring.taken(), result, raised, skipped_kernels(live.state)))
     finally:
         parent.leave()
 

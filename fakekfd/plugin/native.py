@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from fakekfd.errors import CrashError
+from fakekfd.launches import warn_of_skipped_kernels
 from fakekfd.machine import Machine
 from fakekfd.native import boarding, carrying, measuring
 from fakekfd.native.process import Fork, Parent, fork
@@ -53,6 +54,7 @@ class NativeTest(MachineTest):
             with failing_plainly():
                 self._inside.kfd = boarding.board(live)
             yield self._inside.kfd
+            warn_of_skipped_kernels(live.state)
             return
         self._fork = side
         item.addfinalizer(self._finish)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from fakekfd.kernel.launches import described
 from fakekfd.machine import Machine
 from fakekfd.running import RunningMachine
 
@@ -37,6 +38,10 @@ def _describe(item: pytest.Item, machine: Machine, running: RunningMachine | Non
         yield from _listed("Skipped", [f"{card.pci}  {card.detail}" for card in now.skipped])
     if running:
         yield from _listed("Asked for, and not on this machine (kfd.missed)", running.missed)
+        if launches := running._state.launches:
+            yield from _listed(
+                "Kernels that were not executed (kfd.launches)", list(map(described, launches))
+            )
     words = machine._replay
     if words is None:
         profile = machine.to_toml()

@@ -76,11 +76,40 @@ class ProcessMemory:
         return True
 
 
+class ThreadsMemory(ProcessMemory):
+    """For work between calls, when the thread that called last may have ended unnoticed.
+
+    Raises ProcessLookupError once all have.
+    """
+
+    __slots__ = ("_threads",)
+
+    def __init__(self, tid: int, threads: set[int]) -> None:
+        super().__init__(tid)
+        self._threads = threads
+
+    def _got_in(self) -> bool:
+        if not _has_ended(self.tid):
+            return super()._got_in()
+        for tid in self._threads:
+            if not _has_ended(tid):
+                self.tid = tid
+                return True
+        raise os_error(errno.ESRCH)
+
+
+def _has_ended(tid: int) -> bool:
+    return _refusal_to_read(tid) == errno.ESRCH
+
+
+def _refusal_to_read(tid: int) -> int:
+    one_byte = IOVEC.pack(_path_address, 1)
+    return ctypes.get_errno() if libc.process_vm_readv(tid, one_byte, _ONE, one_byte, _ONE, None) < 0 else 0
+
+
 def is_readable(tid: int) -> bool:
     """A process that has gone counts too: nothing is kept from us."""
-    one_byte = IOVEC.pack(_path_address, 1)
-    failed = libc.process_vm_readv(tid, one_byte, _ONE, one_byte, _ONE, None) < 0
-    return not failed or ctypes.get_errno() in (errno.EFAULT, errno.ESRCH)
+    return _refusal_to_read(tid) in (0, errno.EFAULT, errno.ESRCH)
 
 
 def get_in(tid: int) -> None:

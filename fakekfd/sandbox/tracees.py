@@ -4,10 +4,12 @@ import os
 import stat
 from contextlib import suppress
 
-from fakekfd.sandbox.inspecting import ProcessMemory, descriptor_folder
+from fakekfd.sandbox.inspecting import ProcessMemory, ThreadsMemory, descriptor_folder
 from fakekfd.sandbox.support import proc_fields
 from fakekfd.vfs.files import Caller
 from fakekfd.vfs.folders import Listed
+
+_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
 
 
 class TracedProcess:
@@ -15,9 +17,10 @@ class TracedProcess:
         self.pid = pid
         self.executed = False
         self.threads: set[int] = set()
-        self.memory = ProcessMemory(pid)  # for drivers
+        self.memory = ThreadsMemory(pid, self.threads)  # for drivers
         self.caller: Caller | None = None
         self.unsaid: list[str] = []  # lines that it must write to its standard error itself
+        self._errors: int | None = None  # that file, in case it dies first
         self.scratch: list[int] = []  # idle areas of its memory that hold the arguments of changed calls
         self.filters: set[range] = set()  # the descriptors that added filters watch
         self.listings: dict[int, tuple[str, list[Listed]]] = {}  # of the host's folders, by descriptor
@@ -31,6 +34,8 @@ class TracedProcess:
             if not stat.S_ISREG(os.stat(f"/proc/{self.memory.tid}/fd/2").st_mode):
                 append_to(f"/proc/{self.memory.tid}/fd/2", f"{line}\n")
                 return
+            if self._errors is None:
+                self._errors = os.open(f"/proc/{self.memory.tid}/fd/2", _APPENDING)
         self.unsaid.append(line)
 
     def end(self) -> None:
@@ -40,6 +45,10 @@ class TracedProcess:
         caller, self.caller = self.caller, None
         if caller:
             caller.exit()
+        errors, self._errors = self._errors, None
+        if errors is not None:
+            with suppress(OSError), open(errors, "wb") as stream:
+                stream.writelines(os.fsencode(f"{line}\n") for line in self.unsaid)
 
 
 class TracedThread:
@@ -81,6 +90,5 @@ class Tracees(dict[int, TracedThread]):
 
 
 def append_to(path: str, text: str) -> None:
-    flags = os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    with open(os.open(path, flags), "wb") as stream:
+    with open(os.open(path, _APPENDING), "wb") as stream:
         stream.write(os.fsencode(text))

@@ -15,7 +15,7 @@ from fakekfd.sandbox.inspecting import link_of
 from fakekfd.sandbox.ptrace import IOVEC
 from fakekfd.sandbox.seccomp import STANDARD_STREAMS
 from fakekfd.tree.entries import PAGE
-from fakekfd.vfs.files import O_PATH, NewFile, OpenFile, UntilReadable, check_splice
+from fakekfd.vfs.files import O_PATH, NewFile, OpenFile, UntilReadable, Wait, check_splice
 
 _MAX_IOVECS = 1024
 _MAP_ANONYMOUS = 0x20
@@ -188,12 +188,17 @@ def _ioctl(call: Call, file: OpenFile) -> Answer:
     if isinstance(answer, NewFile):
         return _deliver(call, answer)
     if not isinstance(answer, int):
-        return call.block(answer)
+        return _wait_then_say(call, answer)
     return _say_then(call, answer) if call.thread.process.unsaid else answer
 
 
 def _deliver(call: Call, new: NewFile) -> Steps:
     return new.deliver((yield from placing.give_by_steps(call, new.file, new.close_on_exec)))
+
+
+def _wait_then_say(call: Call, wait: Wait) -> Steps:
+    result = yield from call.block(wait)
+    return (yield from _say_then(call, result)) if result == 0 and call.thread.process.unsaid else result
 
 
 def _say_then(call: Call, result: int | None) -> Steps:
