@@ -1,15 +1,18 @@
 """Picks the subcommand, and turns a user's mistake into one message."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
 from fakekfd import __version__
 from fakekfd.errors import FakeKfdError
+from fakekfd.sandbox.support import CANNOT_SANDBOX
 
 _COMMANDS = {
     "list": ("listing", "List the bundled machines or cards."),
@@ -27,7 +30,7 @@ _COMMANDS = {
     "completion": ("completion", "Print a script that completes fakekfd's commands in a shell."),
 }
 
-_RUN_FAILED = 125
+_STREAM_ERRORS = (errno.EBADF, errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EIO)
 _EXAMPLES = """\
 examples:
   fakekfd show b550-3gpu
@@ -40,7 +43,7 @@ class _RunParser(argparse.ArgumentParser):
     """Like env, `run` keeps every status below 125 for the command."""
 
     def error(self, message: str) -> NoReturn:
-        self.exit(_RUN_FAILED, f"{self.format_usage()}{self.prog}: error: {message}\n")
+        self.exit(CANNOT_SANDBOX, f"{self.format_usage()}{self.prog}: error: {message}\n")
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -59,7 +62,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
             module = import_module(f"fakekfd.cli.{module_name}")
             examples = f"examples:\n{module.EXAMPLES}"
             command = commands.add_parser(name, description=summary, epilog=examples, formatter_class=layout)
-            command.set_defaults(main=module.main, error_status=_RUN_FAILED if name == "run" else 2)
+            command.set_defaults(main=module.main)
             module.configure(command)
         elif chosen not in _COMMANDS:
             commands.add_parser(name, help=summary)
@@ -68,17 +71,41 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser(words[0] if words else None).parse_args(words or ["--help"])
+    _stand_in_for_closed_streams()
     try:
-        status: int = arguments.main(arguments)
-        sys.stdout.flush()
-    except FakeKfdError as error:
-        print(f"fakekfd: {error}", file=sys.stderr)
-        return int(arguments.error_status)
+        try:
+            arguments = _parser(words[0] if words else None).parse_args(words or ["--help"])
+            return int(arguments.main(arguments))
+        finally:
+            sys.stdout.flush()
     except BrokenPipeError:
-        # Python flushes once more at exit, which would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (FakeKfdError, OSError) as error:
+        on_a_stream = isinstance(error, OSError) and error.errno in _STREAM_ERRORS and not error.filename
+        with suppress(OSError):
+            print(f"fakekfd: {'cannot read or write: ' * on_a_stream}{error}", file=sys.stderr)
+        return CANNOT_SANDBOX if words[:1] == ["run"] else 2
     except KeyboardInterrupt:
         return 130
-    return status
+    finally:
+        _drop_unwritable_output()
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Using closed input or output then fails as it should. A program that `run` starts finds them closed."""
+    for name, mode, flags in (
+        ("stdin", "r", os.O_WRONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_RDWR),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes once more at exit, which would complain again."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
