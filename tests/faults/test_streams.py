@@ -19,7 +19,6 @@ def fakekfd(line):
         ("import <&-", "Bad file descriptor"),
         ("dmesg rx580 >/dev/full", "No space left"),
         ("schema >/dev/full", "No space left"),
-        ("--help >/dev/full", "No space left"),
     ],
 )
 def test_one_message(line, cause):

@@ -80,7 +80,7 @@ def test_joblibs_workers_are_on_the_machine_just_while_the_test_is(mode, inside)
 
 @needs_sandbox
 def test_uvloops_subprocesses():
-    uvloop = pytest.importorskip("uvloop")
+    import uvloop
 
     async def release():
         child = await asyncio.create_subprocess_exec("uname", "-r", stdout=subprocess.PIPE)
@@ -162,13 +162,15 @@ def test_a_child_sees_the_tests_own_shared_memory():
 
 
 def test_numpy_reads_a_fake_file():
-    numpy = pytest.importorskip("numpy")
+    import numpy
+
     with RX580.patch():
         assert numpy.loadtxt(f"{TOPOLOGY}/nodes/1/gpu_id") == RX580.gpus[0].gpu_id
 
 
 def test_psutil_and_python_count_the_machines_cpus():
-    psutil = pytest.importorskip("psutil")
+    import psutil
+
     with fakekfd.load("mi300x-8").patch():
         threads = Path("/proc/cpuinfo").read_text().count("processor\t")
         assert psutil.cpu_count(logical=False) == 104

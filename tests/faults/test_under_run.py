@@ -1,4 +1,4 @@
-"""Ordinary programs, scripts and accidents under `fakekfd run`: none shows the host or loses data in silence."""
+"""Ordinary programs and accidents under `fakekfd run`: none shows the host or loses data in silence."""
 
 import os
 import resource
@@ -96,7 +96,8 @@ print(len(select.select(files, [], [], 0)[0]), len({{os.read(each, 99) for each 
 
 @pytest.mark.parametrize("signal_name", ["TERM", "KILL"])
 def test_a_killed_supervisor_is_reported(signal_name):
-    script = f"""tracer=$(sed -n 's/^TracerPid:.//p' /proc/$$/status); [ "$tracer" -gt 1 ] && kill -{signal_name} "$tracer"; sleep 30"""
+    find = "sed -n 's/^TracerPid:.//p' /proc/$$/status"
+    script = f'tracer=$({find}); [ "$tracer" -gt 1 ] && kill -{signal_name} "$tracer" && while :; do :; done'
     result = run("sh", "-c", script)
     assert result.returncode == -9
     assert result.stderr == "fakekfd: the sandbox's supervisor was killed, and the program with it\n"

@@ -45,8 +45,8 @@ def _select(call: Call) -> Answer:
 
 
 def _prepare(call: Call, descriptors: Iterable[int]) -> Answer:
-    """Swap the first carrier that needs it. The call is then made again."""
-    moved_out = call.run.carriers.may_be_anywhere
+    """Swap the carriers that need it. The call is then made again."""
+    moved_out, unready = call.run.carriers.may_be_anywhere, {}
     for descriptor in descriptors:
         if descriptor in WATCHED or (moved_out and descriptor >= 0):
             link = link_of(call.thread.tid, descriptor)
@@ -57,7 +57,14 @@ def _prepare(call: Call, descriptors: Iterable[int]) -> Answer:
                 if needs_twin(file) and not os.path.exists(TWIN):
                     call.run.live.note_missed(f"poll of {file.path}, which needs the host's /sys")
                     return -errno.ENOSYS
-                return _swap(call, file, descriptor)
+                unready[descriptor] = file
+    return _swap_all(call, unready) if unready else None
+
+
+def _swap_all(call: Call, files: dict[int, OpenFile]) -> Steps:
+    for descriptor, file in files.items():
+        if failure := (yield from _swap(call, file, descriptor)):
+            return failure
     return None
 
 
