@@ -73,11 +73,9 @@ def advance(call: Call) -> None:
     result = _proceed(call, ARCH.result(ARCH.registers(tid)))
     if call.run.stirred:
         call.run.settle()
-    if call.request:
-        call.entering = True
-        ARCH.repeat(tid, call.registers, _next_step(call))
-    elif result is None:
-        ARCH.repeat(tid, call.registers, (call.number, *call.args))
+    if result is None:  # the next step, if there is one, replaces the call at its entry
+        call.entering = bool(call.request)
+        ARCH.repeat(tid, call.registers)
     else:
         ARCH.finish(tid, call.registers, result)
     resume(call.run, call.thread)

@@ -15,7 +15,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn, Protocol
 
-from fakekfd.errors import os_error
 from fakekfd.live import Live
 from fakekfd.sandbox import ptrace, seccomp, support
 from fakekfd.sandbox.call import Run
@@ -153,7 +152,7 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
         return
     try:
         if not is_readable(program):
-            raise os_error(errno.EPERM)
+            raise ptrace.last_error()
         ptrace.seize(program)
     except OSError as error:
         _send(channel, error.errno or errno.EPERM)

@@ -6,13 +6,14 @@ never restarted, such as epoll_wait, fail with EINTR too. Both kinds are restart
 """
 
 import errno
+import fcntl
 import os
 import stat
 from time import monotonic
 
 from fakekfd.sandbox.answering import resume
 from fakekfd.sandbox.arch import ARCH
-from fakekfd.sandbox.arch.base import RESTART_ALWAYS, RESTART_OR_EINTR, RESTART_UNLESS_HANDLED
+from fakekfd.sandbox.arch.base import RESTART_OR_EINTR
 from fakekfd.sandbox.call import Call, Run, signed
 from fakekfd.sandbox.calls.table import NOTIFIED_NUMBERS, numbered
 from fakekfd.sandbox.inspecting import Unreadable, position_and_flags
@@ -22,22 +23,21 @@ from fakekfd.sandbox.view import AT_FDCWD
 _EPOLL_WAITS = numbered(dict.fromkeys(("epoll_wait", "epoll_pwait")))
 _OPENS = numbered({"open": 0, "creat": 0, "openat": 1, "openat2": 1})  # the position of the path
 _TRANSFERS = numbered(dict.fromkeys(("read", "readv", "write", "writev", "ioctl")))
+_POLLS = numbered(dict.fromkeys(("poll", "ppoll")))
+_WAITS_FOR_LOCK = (fcntl.F_SETLKW, fcntl.F_OFD_SETLKW)
 _TIMEOUT_POSITION = 3
 _ENTERING = -errno.ENOSYS  # the result at a call's entry
 
 
 def deliver(run: Run, thread: TracedThread, signal: int) -> None:
-    if thread.tid not in run.stepping:
-        registers = ARCH.registers(thread.tid)
-        number, result = ARCH.number(registers), ARCH.result(registers)
+    if thread.tid not in run.stepping and (interruption := thread.restarter.interruption(signal)):
+        number, arguments, result = interruption
         if result == RESTART_OR_EINTR and number in NOTIFIED_NUMBERS:
-            if not (
-                thread.interrupted_in_wait or _may_block(Call(run, thread, number, ARCH.arguments(registers)))
-            ):
-                ARCH.finish(thread.tid, registers, RESTART_ALWAYS)
-        elif result == -errno.EINTR and number not in (-1, ARCH.numbers["close"]):
-            ARCH.finish(thread.tid, registers, RESTART_UNLESS_HANDLED)
-            milliseconds = signed(ARCH.arguments(registers)[_TIMEOUT_POSITION])
+            if not (thread.interrupted_in_wait or _may_block(Call(run, thread, number, arguments))):
+                thread.restarter.always()
+        elif result == -errno.EINTR and number != ARCH.numbers["close"]:
+            thread.restarter.unless_handled()
+            milliseconds = signed(arguments[_TIMEOUT_POSITION])
             if number in _EPOLL_WAITS and milliseconds > 0 and thread.restart_deadline is None:
                 thread.restart_deadline = monotonic() + milliseconds / 1000
     thread.interrupted_in_wait = False
@@ -59,6 +59,10 @@ def follow_restart(run: Run, thread: TracedThread) -> None:
 def _may_block(call: Call) -> bool:
     """Whether the host's own call may have been what the signal interrupted."""
     tid, descriptor = call.thread.tid, signed(call.args[0])
+    if call.number in _POLLS:
+        return True
+    if call.number == ARCH.numbers["fcntl"]:
+        return signed(call.args[1]) in _WAITS_FOR_LOCK
     try:
         if (position := _OPENS.get(call.number)) is not None:
             place = call.locate(position, descriptor if position else AT_FDCWD)

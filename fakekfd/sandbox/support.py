@@ -11,6 +11,8 @@ CANNOT_SANDBOX = 125
 MECHANISM_VARIABLE = "FAKEKFD_SANDBOX"  # "ptrace" or "careful" act as on older kernels
 
 _OLDEST_KERNEL = (4, 14)
+_IMAGES = {"x86_64": "amd64", "aarch64": "arm64"}  # what containers call the CPUs that are supported
+_KERNELS_CPU = "/proc/sys/kernel/arch"  # from Linux 6.1 on; an emulator changes only uname's answer
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 _INSTEAD = (
     'Python code needs no sandbox under patch(subprocesses="real"), and `fakekfd render` writes the files'
@@ -22,8 +24,10 @@ def check() -> None:
     if sys.platform != "linux":
         raise _cannot(f"that needs Linux, and this is {sys.platform}", "Use a Linux container or VM")
     cpu = os.uname().machine if sys.maxsize >> 32 else "a 32-bit Python"
-    if cpu != "x86_64":
-        raise _cannot(f"that needs x86-64, and this is {cpu}", "Use an x86-64 machine")
+    if cpu not in _IMAGES:
+        raise _cannot(f"that needs x86-64 or aarch64, and this is {cpu}", "Use such a machine")
+    if (real := _real_cpu() or cpu) != cpu and real in _IMAGES:
+        raise _cannot(f"this {cpu} Python runs under an emulator, on {real}", f"Use an {_IMAGES[real]} image")
     try:
         status = proc_fields("/proc/self/status")
     except OSError:
@@ -47,10 +51,13 @@ def host_is_before(version: tuple[int, int]) -> bool:
 def in_doubt() -> bool:
     """Whether something is present that may forbid tracing, so that only a trial can tell."""
     status = proc_fields("/proc/self/status")
-    return status.get("Seccomp") != "0" or status.get("TracerPid") != "0" or _yama_scope() > 1
+    restricted = status.get("Seccomp") != "0" or status.get("TracerPid") != "0" or _yama_scope() > 1
+    return restricted or not _real_cpu()
 
 
 def tracing_refused(number: int) -> SandboxError:
+    if number == errno.ENOSYS:
+        return _lacking("ptrace or process_vm_readv")
     if tracer := _tracer_name(proc_fields("/proc/self/status")):
         return _cannot(f"{tracer} traces this process, and there can be only one tracer", "Run without it")
     if (scope := _yama_scope()) > 1 and number == errno.EPERM:
@@ -62,6 +69,8 @@ def tracing_refused(number: int) -> SandboxError:
 
 
 def filter_refused(number: int) -> SandboxError:
+    if number in (errno.ENOSYS, errno.EINVAL):
+        return _lacking("seccomp filters")
     return _cannot(f"seccomp filters are forbidden ({os.strerror(number)})", "Allow the seccomp call")
 
 
@@ -88,6 +97,20 @@ def _host_release() -> str:
     import posix
 
     return posix.uname().release  # under patch(), os.uname gives the fake machine's
+
+
+def _real_cpu() -> str:
+    try:
+        return _read(_KERNELS_CPU).strip()
+    except OSError:
+        return ""
+
+
+def _lacking(feature: str) -> SandboxError:
+    return _cannot(
+        f"this system lacks {feature}, as emulators do",
+        "Use an image for the machine's own CPU: on Apple silicon, an arm64 image",
+    )
 
 
 def _cannot(reason: str, remedy: str) -> SandboxError:

@@ -4,6 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
+from fakekfd.sandbox.arch import ARCH
 from fakekfd.sandbox.inspecting import ProcessMemory, ThreadsMemory, descriptor_folder
 from fakekfd.sandbox.support import proc_fields
 from fakekfd.vfs.files import Caller
@@ -58,6 +59,7 @@ class TracedThread:
         self.memory = ProcessMemory(tid)
         self.command = ""  # what its last exec asked for
         self.interrupted_in_wait = False  # a signal ended a Wait, and EINTR is the right result
+        self.restarter = ARCH.restarter(tid)
         self.restart_deadline: float | None = None
         self.cpus: int | None = parent.cpus if parent else None  # a mask; None is all of the machine's
         self.memory_policy: tuple[int, int] = parent.memory_policy if parent else (0, 0)  # mode and nodes

@@ -1,6 +1,7 @@
 """An open file, the process that calls on it, and the answers that an ioctl can give."""
 
 import errno
+import fcntl
 import os
 import posix
 import select
@@ -16,11 +17,20 @@ from fakekfd.tree.paths import Place
 O_PATH = getattr(os, "O_PATH", 0)
 
 _OPENING_ONLY = os.O_CREAT | os.O_EXCL | os.O_NOCTTY | os.O_TRUNC | os.O_CLOEXEC
-# The kernel adds O_LARGEFILE to every open, while a 64-bit C library calls that flag 0.
-_LARGE_FILE = {"x86_64": 0o100000, "aarch64": 0o400000}.get(posix.uname().machine, 0) * bool(O_PATH)
 _PROT_WRITE, _MAP_SHARED = 2, 1
 _FIONBIO = 0x5421
 _SETTABLE = os.O_APPEND | os.O_NONBLOCK
+
+
+def _flags_that_open_adds() -> int:
+    descriptor = posix.open(os.devnull, os.O_RDONLY)
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    finally:
+        posix.close(descriptor)
+
+
+_LARGE_FILE = _flags_that_open_adds()  # it differs between CPUs, and a 64-bit C library calls it 0
 
 
 class Memory(Protocol):

@@ -12,22 +12,10 @@ import os
 import struct
 import sys
 
+from tests.sandbox.call_numbers import NUMBERS
+
 NOBODY = 65534
 
-# x86-64 numbers from the kernel's syscall_64.tbl
-_NUMBERS = {
-    "ptrace": 101,
-    "syslog": 103,
-    "mount": 165,
-    "mbind": 237,
-    "set_mempolicy": 238,
-    "get_mempolicy": 239,
-    "unshare": 272,
-    "setns": 308,
-    "process_vm_readv": 310,
-    "seccomp": 317,
-    "openat2": 437,
-}
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -36,8 +24,8 @@ def refusing(*names, error=errno.EPERM):
     """A `preexec_fn` that makes these system calls fail, for the child and all that it starts."""
     instruction = struct.Struct("HBBI").pack
     code = instruction(0x20, 0, 0, 0)  # load the call's number
-    for name in names:
-        code += instruction(0x15, 0, 1, _NUMBERS[name]) + instruction(0x06, 0, 0, 0x50000 | error)
+    for name in names if NUMBERS else ():  # this module is imported on other CPUs too
+        code += instruction(0x15, 0, 1, NUMBERS[name]) + instruction(0x06, 0, 0, 0x50000 | error)
     code += instruction(0x06, 0, 0, 0x7FFF0000)  # allow
 
     def install():

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import fakekfd
+from tests.sandbox.call_numbers import CPUS
 
 TOPOLOGY = "/sys/class/kfd/kfd/topology"
 REAL_TOPOLOGY = "/sys/devices/virtual/kfd/kfd/topology"
@@ -20,7 +21,7 @@ PATIENCE = 40  # seconds; only a failing test waits that long
 _PROJECT = str(Path(__file__).parents[2])
 
 needs_sandbox = pytest.mark.skipif(
-    sys.platform != "linux" or platform.machine() != "x86_64", reason="needs Linux on x86-64"
+    sys.platform != "linux" or platform.machine() not in CPUS, reason="needs Linux on x86-64 or aarch64"
 )
 
 

@@ -3,6 +3,9 @@
 import ctypes
 import errno
 
+from tests.sandbox.call_numbers import NUMBERS
+
+AT_FDCWD = -100
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -20,8 +23,14 @@ def failure(function, *args, **options):
     return None
 
 
-def syscall(number, *args):
-    result = libc.syscall(number, *(ctypes.c_long(each) if isinstance(each, int) else each for each in args))
+def present(**by_call):
+    """The pairs whose call this CPU has."""
+    return [(name, value) for name, value in by_call.items() if name in NUMBERS]
+
+
+def syscall(name, *args):
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in args)
+    result = libc.syscall(NUMBERS[name], *words)
     if result < 0:
         raise OSError(ctypes.get_errno(), "system call failed")
     return result

@@ -46,19 +46,19 @@ def test_a_blocked_read_takes_signals():
 
 @inside()
 def test_syslog():
-    buffer = ctypes.create_string_buffer(syscall(103, 10, 0, 0))
-    size = syscall(103, 3, buffer, len(buffer))
+    buffer = ctypes.create_string_buffer(syscall("syslog", 10, 0, 0))
+    size = syscall("syslog", 3, buffer, len(buffer))
     lines = buffer.raw[:size].splitlines(keepends=True)
     assert lines[0].startswith(b"<5>[    0.000000] Linux version 5.11")
-    assert syscall(103, 3, buffer, len(lines[-1]) + 3) == len(lines[-1])  # the newest whole lines that fit
-    assert syscall(103, 2, buffer, len(lines[0])) == len(lines[0])
-    assert syscall(103, 9, 0, 0) == size - len(lines[0])
-    assert failure(syscall, 103, 11, 0, 0) == failure(syscall, 103, 3, 0, 9) == "EINVAL"
+    assert syscall("syslog", 3, buffer, len(lines[-1]) + 3) == len(lines[-1])  # the newest lines that fit
+    assert syscall("syslog", 2, buffer, len(lines[0])) == len(lines[0])
+    assert syscall("syslog", 9, 0, 0) == size - len(lines[0])
+    assert failure(syscall, "syslog", 11, 0, 0) == failure(syscall, "syslog", 3, 0, 9) == "EINVAL"
 
 
 @inside(overrides={"access.dmesg": False})
 def test_a_restricted_log():
-    assert failure(os.open, "/dev/kmsg", os.O_RDONLY) == failure(syscall, 103, 10, 0, 0) == "EPERM"
+    assert failure(os.open, "/dev/kmsg", os.O_RDONLY) == failure(syscall, "syslog", 10, 0, 0) == "EPERM"
 
 
 def test_writes_and_clearing_stay_in_the_fake_log(program):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fakekfd
 from tests.sandbox.harness import CARD, REAL_TOPOLOGY, TOPOLOGY, inside, needs_sandbox, output
-from tests.sandbox.probes import failure, read, syscall
+from tests.sandbox.probes import AT_FDCWD, failure, libc, present, read, syscall
 
 pytestmark = needs_sandbox
 B550 = fakekfd.load("b550-3gpu")
@@ -47,16 +47,16 @@ def test_listings_come_in_the_order_of_sysfs():
     assert os.listdir(f"{TOPOLOGY}/nodes") == list("7531864209")
     folder = os.open(f"{TOPOLOGY}/nodes", os.O_RDONLY)
     buffer = ctypes.create_string_buffer(48)
-    for number, name_at in ((217, 19), (78, 18)):  # getdents64, getdents: two entries at a time
+    for call, name_at in present(getdents64=19, getdents=18):  # two entries at a time
         os.lseek(folder, 0, os.SEEK_SET)
         names = b""
-        while syscall(number, os.dup(folder), buffer, 48):
+        while syscall(call, os.dup(folder), buffer, 48):
             names += (buffer.raw[name_at : name_at + 2] + buffer.raw[24 + name_at : 26 + name_at]).replace(
                 b"\0", b""
             )
         assert names == b"...7531864209"
     os.lseek(folder, 0, os.SEEK_SET)
-    assert failure(syscall, 217, folder, buffer, 8) == "EINVAL"
+    assert failure(syscall, "getdents64", folder, buffer, 8) == "EINVAL"
     for entry in os.scandir("/sys/class/kfd/kfd"):
         status = entry.stat(follow_symlinks=False)
         assert (entry.inode(), entry.is_symlink()) == (status.st_ino, stat.S_ISLNK(status.st_mode))
@@ -83,7 +83,7 @@ def test_folder_descriptors():
     assert failure(os.read, folder, 1) == "EISDIR"
     os.fchdir(folder)
     assert os.getcwd() == REAL_TOPOLOGY
-    assert failure(syscall, 79, ctypes.create_string_buffer(8), 8) == "ERANGE"
+    assert failure(syscall, "getcwd", ctypes.create_string_buffer(8), 8) == "ERANGE"
     link = os.open("/sys/class/kfd/kfd", os.O_PATH | os.O_NOFOLLOW)
     assert stat.S_ISLNK(os.fstat(link).st_mode)
     assert os.readlink("", dir_fd=link) == "../../devices/virtual/kfd/kfd"
@@ -148,29 +148,31 @@ def test_stat_in_all_its_forms():
         "/dev/dri/renderD128": (stat.S_IFCHR | 0o660, 0, os.makedev(226, 128)),
         "/dev/kmsg": (stat.S_IFCHR | 0o644, 0, os.makedev(1, 11)),
     }
-    buffer = ctypes.create_string_buffer(256)
+    buffer, known = ctypes.create_string_buffer(256), ctypes.create_string_buffer(256)
     for path, facts in expected.items():
         descriptor = os.open(path, os.O_RDONLY)
         for status in (os.stat(path), os.lstat(path), os.fstat(descriptor)):
             assert (status.st_mode, status.st_size, status.st_rdev, status.st_uid) == (*facts, 0), path
-        for number, first in ((4, path.encode()), (5, descriptor), (6, path.encode())):
-            syscall(number, first, buffer)
-            assert struct.unpack_from("24xI12xQQ", buffer) == (facts[0], facts[2], facts[1])
-        for place in ((-100, path.encode(), 0), (descriptor, b"", 0x1000)):
-            syscall(332, *place, 0x7FF, buffer)  # statx
+        libc.fstat(descriptor, known)
+        for call, first in present(stat=path.encode(), fstat=descriptor, lstat=path.encode()):
+            syscall(call, first, buffer)
+            assert buffer.raw[:128] == known.raw[:128]
+        for place in ((AT_FDCWD, path.encode(), 0), (descriptor, b"", 0x1000)):
+            syscall("statx", *place, 0x7FF, buffer)
             mode, inode, size, major, minor = struct.unpack_from("28xH2xQQ80xII", buffer)
             assert (mode, size, os.makedev(major, minor), inode) == (*facts, status.st_ino)
     assert os.stat(f"{TOPOLOGY}/nodes").st_nlink == 2 + 2
     assert os.stat(TOPOLOGY).st_dev == os.stat("/sys").st_dev
-    assert failure(syscall, 4, TOPOLOGY.encode(), 8) == failure(syscall, 4, 8, buffer) == "EFAULT"
+    for path, target in ((TOPOLOGY.encode(), 8), (8, buffer)):
+        assert failure(syscall, "newfstatat", AT_FDCWD, path, target, 0) == "EFAULT"
 
 
 @inside()
 def test_statfs_and_extended_attributes():
     buffer = ctypes.create_string_buffer(120)
     for path, magic in ((TOPOLOGY, 0x62656572), ("/proc/modules", 0x9FA0), ("/dev/dri", 0x01021994)):
-        for number, first in ((137, path.encode()), (138, os.open(path, os.O_RDONLY))):
-            syscall(number, first, buffer)
+        for call, first in present(statfs=path.encode(), fstatfs=os.open(path, os.O_RDONLY)):
+            syscall(call, first, buffer)
             assert struct.unpack_from("Q", buffer) == (magic,)
     assert os.listxattr(TOPOLOGY) == os.listxattr(os.open(TOPOLOGY, os.O_RDONLY)) == []
     assert failure(os.getxattr, TOPOLOGY, "security.selinux") == "ENODATA"
@@ -206,7 +208,9 @@ def test_errors_of_the_walk_and_of_open():
 @inside()
 def test_openat2_keeps_its_limits():
     def openat2(folder, path, resolve=0):
-        return syscall(437, os.open(folder, os.O_PATH), path.encode(), struct.pack("3Q", 0, 0, resolve), 24)
+        return syscall(
+            "openat2", os.open(folder, os.O_PATH), path.encode(), struct.pack("3Q", 0, 0, resolve), 24
+        )
 
     assert os.read(openat2(TOPOLOGY, "nodes/0/gpu_id", 8), 9) == b"0\n"
     assert os.read(openat2(TOPOLOGY, "/../nodes/0/gpu_id", 16), 9) == b"0\n"

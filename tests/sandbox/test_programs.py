@@ -1,8 +1,11 @@
 """Every kind of program sees the machine, and signals disturb none of its calls."""
 
+import errno
+import fcntl
 import os
 import select
 import signal
+import struct
 import subprocess
 import threading
 import time
@@ -12,11 +15,16 @@ import pytest
 
 import fakekfd
 from tests.sandbox.harness import TOPOLOGY, inside, needs_sandbox, output
-from tests.sandbox.probes import failure, libc, read, syscall
+from tests.sandbox.probes import AT_FDCWD, failure, libc, read, syscall
 
 pytestmark = needs_sandbox
 B550 = fakekfd.load("b550-3gpu")
 GPU_ID = f"{TOPOLOGY}/nodes/1/gpu_id"
+# A 32-bit program that exits with status 7: its ELF machine, flags and code
+EXIT_7 = {
+    "x86_64": (3, 0, "b801000000 bb07000000 cd80"),
+    "aarch64": (40, 5 << 24, "0700a0e3 0170a0e3 000000ef"),
+}
 
 
 def test_the_whole_tree_of_processes_with_an_empty_environment():
@@ -73,13 +81,13 @@ def test_no_call_fails_under_a_timer_signal():
     signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
     for _ in range(60):  # raw calls, because Python's own retry after EINTR
         for path in (f"{TOPOLOGY}/generation_id", "/sys/devices/system/cpu/online", "/etc/passwd"):
-            syscall(4, path.encode(), buffer)
-            descriptor = syscall(2, path.encode(), 0)
-            size = syscall(0, descriptor, buffer, 9)
+            syscall("newfstatat", AT_FDCWD, path.encode(), buffer, 0)
+            descriptor = syscall("openat", AT_FDCWD, path.encode(), 0)
+            size = syscall("read", descriptor, buffer, 9)
             assert buffer.raw[:size].startswith((b"2\n", b"0-15\n", b"root"))
             os.close(descriptor)
-        folder = syscall(2, TOPOLOGY.encode(), 0)
-        assert syscall(217, folder, buffer, 4096) == 24 + 24 + 32 + 40 + 40
+        folder = syscall("openat", AT_FDCWD, TOPOLOGY.encode(), 0)
+        assert syscall("getdents64", folder, buffer, 4096) == 24 + 24 + 32 + 40 + 40
         os.close(folder)
     signal.setitimer(signal.ITIMER_REAL, 0)
     assert rings
@@ -88,15 +96,50 @@ def test_no_call_fails_under_a_timer_signal():
 
 @inside()
 def test_only_a_handled_signal_interrupts_a_wait():
-    poller, events = select.epoll(), bytes(12)
+    poller, events = select.epoll(), bytes(16)
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
     start = time.monotonic()
-    assert syscall(232, poller.fileno(), events, 1, 100) == 0
+    assert syscall("epoll_pwait", poller.fileno(), events, 1, 100, 0, 8) == 0
     assert time.monotonic() - start >= 0.1
     signal.signal(signal.SIGALRM, lambda *_: None)
-    assert failure(syscall, 232, poller.fileno(), events, 1, 60_000) == "EINTR"
+    assert failure(syscall, "epoll_pwait", poller.fileno(), events, 1, 60_000, 0, 8) == "EINTR"
     signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@inside()
+def test_a_handled_signal_ends_a_wait_among_ignored_ones():
+    """SIGCHLD, which is ignored, is taken before SIGWINCH."""
+    poller, events, everything = select.epoll(), bytes(16), signal.valid_signals()
+    signal.signal(signal.SIGWINCH, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_BLOCK, everything)
+    for _ in range(3):
+        for number in (signal.SIGCHLD, signal.SIGWINCH):
+            os.kill(os.getpid(), number)
+        assert failure(syscall, "epoll_pwait", poller.fileno(), events, 1, 5000, bytes(8), 8) == "EINTR"
+        os.kill(os.getpid(), signal.SIGCHLD)
+        assert syscall("epoll_pwait", poller.fileno(), events, 1, 10, bytes(8), 8) == 0
+
+
+@inside()
+def test_a_handler_ends_the_hosts_own_waits(folder):
+    def ring(*_):
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise InterruptedError(errno.EINTR, "rung")
+
+    holder, waiter = (os.open(f"{folder}/lock", os.O_CREAT | os.O_RDWR) for _ in range(2))
+    fcntl.fcntl(holder, fcntl.F_OFD_SETLK, struct.pack("h30x", fcntl.F_WRLCK))
+    os.mkfifo(f"{folder}/fifo")
+    signal.signal(signal.SIGALRM, ring)
+    for wait in (
+        (fcntl.lockf, waiter, fcntl.LOCK_EX),
+        (os.open, f"{folder}/fifo", os.O_RDONLY),
+        (os.read, os.pipe()[0], 1),
+        (select.poll().poll,),
+        (signal.pause,),
+    ):
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+        assert failure(*wait) == "EINTR"
 
 
 @inside()
@@ -116,7 +159,7 @@ def test_spawning_grows_no_memory_in_the_parent():
     def size_after_spawns():
         for _ in range(15):
             subprocess.run(["true"], cwd=TOPOLOGY)  # with vfork, the child's chdir runs in this memory
-        return int(read("/proc/self/statm").split()[0]) * 4096
+        return int(read("/proc/self/statm").split()[0]) * os.sysconf("SC_PAGESIZE")
 
     assert -size_after_spawns() + size_after_spawns() < 10 << 20
 
@@ -125,14 +168,19 @@ def test_spawning_grows_no_memory_in_the_parent():
 def test_ways_around_the_supervisor_are_closed():
     assert libc.prctl(4, 0, 0, 0, 0) == 0  # PR_SET_DUMPABLE
     assert read(f"{TOPOLOGY}/generation_id") == "2\n"
-    assert failure(syscall, 425, 1, bytes(120)) == "ENOSYS"  # io_uring_setup
-    assert failure(syscall, 176, b"no-such-module", 0) == "EPERM"  # delete_module
+    assert failure(syscall, "io_uring_setup", 1, bytes(120)) == "ENOSYS"
+    assert failure(syscall, "delete_module", b"no-such-module", 0) == "EPERM"
 
 
-def test_a_32_bit_program_is_stopped_rather_than_shown_the_host(program, tmp_path):
-    (tmp_path / "exit.s").write_text(".globl _start\n_start: movl $1, %eax\nmovl $7, %ebx\nint $0x80\n")
-    build = [program("gcc"), "-m32", "-nostdlib", "-static", "-o", "exit", "exit.s"]
-    subprocess.run(build, cwd=tmp_path, check=True)
+def test_a_32_bit_program_is_stopped_rather_than_shown_the_host(tmp_path):
+    cpu, flags, code = EXIT_7[os.uname().machine]
+    base, code_at = 0x10000, 52 + 32
+    header = struct.pack(
+        "16s2H5I6H", b"\x7fELF\1\1\1", 2, cpu, 1, base + code_at, 52, 0, flags, 52, 32, 1, 0, 0, 0
+    )
+    segment = struct.pack("8I", 1, 0, base, base, code_at + 12, code_at + 12, 5, base)
+    (tmp_path / "exit").write_bytes(header + segment + bytes.fromhex(code))
+    (tmp_path / "exit").chmod(0o755)
     if subprocess.run("./exit", shell=True, cwd=tmp_path, stderr=subprocess.DEVNULL).returncode != 7:
         pytest.skip("this kernel runs no 32-bit programs")
     result = B550.run([tmp_path / "exit"], capture_output=True, text=True)

@@ -10,6 +10,7 @@ import pytest
 import fakekfd
 from fakekfd.sandbox import support
 from tests.sandbox import confinement
+from tests.sandbox.call_numbers import CPUS
 from tests.sandbox.confinement import fakekfd_command, refusing
 from tests.sandbox.harness import TOPOLOGY, needs_sandbox
 
@@ -66,6 +67,22 @@ def test_a_forbidden_call(call, reason):
 
 
 @needs_sandbox
+@pytest.mark.parametrize("call", ["ptrace", "process_vm_readv", "seccomp"])
+def test_an_emulator_lacks_a_call(call):
+    check_message(run("echo", "ran", preexec_fn=refusing(call, error=errno.ENOSYS)), "an arm64 image")
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("cpu", "real", "image"), [(*CPUS, "arm64"), (*reversed(CPUS), "amd64")])
+def test_an_emulated_cpu_is_named(cpu, real, image, monkeypatch, tmp_path):
+    (tmp_path / "arch").write_text(f"{real}\n")
+    monkeypatch.setattr(support, "_KERNELS_CPU", str(tmp_path / "arch"))
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "host", "6.10.14", "#1", cpu)))
+    with pytest.raises(fakekfd.SandboxError, match=f"{cpu} Python runs under an emulator.*an {image} image"):
+        B550.run(["true"])
+
+
+@needs_sandbox
 def test_sandboxes_do_not_nest():
     nested = run(*fakekfd_command(), "run", "mi300x", "--", "true")
     check_message(nested, "do not nest")
@@ -112,8 +129,8 @@ def test_a_strict_yama_is_named(monkeypatch, tmp_path):
     ("platform", "release", "cpu", "reason"),
     [
         ("darwin", "23.1.0", "arm64", "needs Linux, and this is darwin"),
-        ("linux", "6.8.0", "aarch64", "needs x86-64, and this is aarch64"),
-        pytest.param("linux", "3.10.0-1160.el7", "x86_64", "needs Linux 4.14", marks=needs_sandbox),
+        ("linux", "6.8.0", "riscv64", "needs x86-64 or aarch64, and this is riscv64"),
+        pytest.param("linux", "3.10.0-1160.el7", os.uname().machine, "needs Linux 4.14", marks=needs_sandbox),
     ],
 )
 def test_other_systems(platform, release, cpu, reason, monkeypatch):

@@ -19,9 +19,12 @@ GET_VERSION = 0x80084B01
 CREATE_EVENT, SET_EVENT, WAIT_EVENTS = 0xC0204B08, 0x40084B0A, 0xC0184B0C
 
 
-def test_uname_gives_the_profiles_kernel():
+def test_uname_gives_the_profiles_kernel_and_the_hosts_cpu():
     machine = fakekfd.load("b550-3gpu", kernel="5.15.0-91-generic")
-    assert output(machine, ["uname", "-rnm"]) == f"{os.uname().nodename} 5.15.0-91-generic x86_64\n"
+    assert (
+        output(machine, ["uname", "-rnm"])
+        == f"{os.uname().nodename} 5.15.0-91-generic {os.uname().machine}\n"
+    )
 
 
 def test_a_machine_may_be_older_than_the_sandbox_needs_the_host_to_be():
@@ -31,8 +34,8 @@ def test_a_machine_may_be_older_than_the_sandbox_needs_the_host_to_be():
 
 @inside(overrides={"cpu.memory": "3 GiB"})
 def test_the_size_of_memory():
-    assert os.sysconf("SC_PHYS_PAGES") * 4096 == 3 << 30
-    assert 0 < os.sysconf("SC_AVPHYS_PAGES") * 4096 < 3 << 30
+    assert os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") == 3 << 30
+    assert 0 < os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") < 3 << 30
 
 
 @inside(overrides={"cpu.threads": 384, "cpu.sockets": 2})
@@ -41,7 +44,7 @@ def test_more_cpus_than_the_host():
     assert os.sched_getaffinity(0) == set(range(384))
     os.sched_setaffinity(0, {300, 500})
     assert failure(os.sched_setaffinity, 0, {384}) == "EINVAL"
-    assert failure(syscall, 204, 0, 8, ctypes.create_string_buffer(8)) == "EINVAL"
+    assert failure(syscall, "sched_getaffinity", 0, 8, ctypes.create_string_buffer(8)) == "EINVAL"
     assert os.sched_getaffinity(os.getpid()) == {300}
     assert os.popen("env -i nproc").read() == "1\n"
 
@@ -54,14 +57,14 @@ def test_fewer_cpus_than_the_host():
 @inside(overrides={"cpu.numa_nodes": 4})
 def test_more_numa_nodes_than_the_host():
     mode, mask = ctypes.create_string_buffer(4), ctypes.create_string_buffer(8)
-    syscall(239, mode, mask, 65, 0, 4)  # get_mempolicy: the nodes allowed
+    syscall("get_mempolicy", mode, mask, 65, 0, 4)  # the nodes allowed
     assert mask.raw == struct.pack("Q", 0b1111)
-    syscall(238, 2, struct.pack("Q", 0b1000), 65)  # set_mempolicy: bind
-    syscall(239, mode, mask, 65, 0, 0)
+    syscall("set_mempolicy", 2, struct.pack("Q", 0b1000), 65)  # bind
+    syscall("get_mempolicy", mode, mask, 65, 0, 0)
     assert (mode.raw[0], mask.raw[0]) == (2, 0b1000)
-    page = syscall(9, 1 << 30, 4096, 3, 0x22, -1, 0)
-    assert syscall(237, page, 4096, 2, struct.pack("Q", 0b1000), 65, 0) == 0  # mbind
-    assert failure(syscall, 237, page, 4096, 2, struct.pack("Q", 0b10000), 65, 0) == "EINVAL"
+    page = syscall("mmap", 1 << 30, 4096, 3, 0x22, -1, 0)
+    assert syscall("mbind", page, 4096, 2, struct.pack("Q", 0b1000), 65, 0) == 0
+    assert failure(syscall, "mbind", page, 4096, 2, struct.pack("Q", 0b10000), 65, 0) == "EINVAL"
 
 
 @inside()
@@ -69,7 +72,7 @@ def test_ioctls_reach_the_driver_only_from_its_device():
     kfd = os.open("/dev/kfd", os.O_RDWR)
     for descriptor in (kfd, os.dup(kfd), os.dup2(kfd, 9)):
         assert struct.unpack("II", fcntl.ioctl(descriptor, GET_VERSION, bytes(8)))[0] == 1
-    assert failure(syscall, 16, kfd, GET_VERSION, 8) == "EFAULT"
+    assert failure(syscall, "ioctl", kfd, GET_VERSION, 8) == "EFAULT"
     assert failure(fcntl.ioctl, os.open("/dev/null", 0), GET_VERSION, bytes(8)) == "ENOTTY"
     assert failure(os.read, kfd, 1) == failure(os.write, kfd, b"1") == "EINVAL"
     assert failure(os.read, os.open("/dev/dri/card0", os.O_NONBLOCK), 99) == "EAGAIN"

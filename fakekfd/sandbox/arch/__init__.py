@@ -1,6 +1,15 @@
 """The host's CPU architecture, as one object. `support.check` has refused the hosts that have none."""
 
-from fakekfd.sandbox.arch.base import Architecture
-from fakekfd.sandbox.arch.x86_64 import X86_64
+import posix
 
-ARCH: Architecture = X86_64()
+from fakekfd.sandbox.arch.base import Architecture
+
+ARCH: Architecture
+if posix.uname().machine == "aarch64":
+    from fakekfd.sandbox.arch.aarch64 import Aarch64
+
+    ARCH = Aarch64()
+else:
+    from fakekfd.sandbox.arch.x86_64 import X86_64
+
+    ARCH = X86_64()

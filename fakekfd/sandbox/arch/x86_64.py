@@ -1,13 +1,24 @@
-"""x86-64: call numbers, registers and structure layouts."""
+"""x86-64: call numbers, registers, structure layouts, and how its kernel restarts a call."""
 
 from struct import Struct
 
 from fakekfd.sandbox import ptrace
-from fakekfd.sandbox.arch.base import Architecture, Registers
+from fakekfd.sandbox.arch.base import (
+    NO_CALL,
+    RESTART_ALWAYS,
+    RESTART_UNLESS_HANDLED,
+    SHARED_NUMBERS,
+    Architecture,
+    Interruption,
+    Registers,
+    Restarter,
+    signed_word,
+    with_changes,
+)
 from fakekfd.vfs.status import Status
 
 # fmt: off
-_NUMBERS = {
+_NUMBERS = SHARED_NUMBERS | {
     "read": 0, "write": 1, "open": 2, "close": 3, "stat": 4, "fstat": 5, "lstat": 6, "poll": 7, "lseek": 8,
     "mmap": 9, "ioctl": 16, "pread": 17, "pwrite": 18, "readv": 19, "writev": 20, "access": 21, "select": 23,
     "dup": 32, "dup2": 33, "sendfile": 40, "connect": 42, "bind": 49, "execve": 59, "uname": 63, "fcntl": 72,
@@ -26,9 +37,7 @@ _NUMBERS = {
     "splice": 275, "utimensat": 280, "epoll_pwait": 281, "dup3": 292, "pipe2": 293, "preadv": 295,
     "pwritev": 296, "name_to_handle_at": 303, "finit_module": 313, "renameat2": 316, "seccomp": 317,
     "memfd_create": 319, "execveat": 322, "copy_file_range": 326, "preadv2": 327, "pwritev2": 328,
-    "statx": 332, "io_uring_setup": 425, "open_tree": 428, "close_range": 436, "openat2": 437,
-    "faccessat2": 439, "fchmodat2": 452, "setxattrat": 463, "getxattrat": 464, "listxattrat": 465,
-    "removexattrat": 466, "file_getattr": 468, "file_setattr": 469,
+    "statx": 332,
 }
 # fmt: on
 
@@ -38,7 +47,6 @@ _RESULT, _NUMBER, _INSTRUCTION, _CODE_SEGMENT = 10, 15, 16, 17
 _ARGUMENTS = (14, 13, 12, 7, 9, 8)
 _NATIVE_CODE = 0x33  # the code segment of 64-bit programs
 _CALL_INSTRUCTION_BYTES = 2
-_WORD = (1 << 64) - 1
 
 # dev ino nlink, mode uid gid, rdev size blksize blocks, then three times
 _STAT = Struct("3Q3I4x4Q6q24x")
@@ -61,38 +69,49 @@ class X86_64(Architecture):
         return registers[_CODE_SEGMENT] == _NATIVE_CODE
 
     def number(self, registers: Registers) -> int:
-        return _signed(registers[_NUMBER])
+        return signed_word(registers[_NUMBER])
 
     def arguments(self, registers: Registers) -> tuple[int, ...]:
         return registers[14], registers[13], registers[12], registers[7], registers[9], registers[8]
 
     def result(self, registers: Registers) -> int:
-        return _signed(registers[_RESULT])
+        return signed_word(registers[_RESULT])
 
     def skip(self, tid: int, registers: Registers, result: int) -> None:
-        _set(tid, registers, {_NUMBER: -1, _RESULT: result})
+        _set(tid, registers, {_NUMBER: NO_CALL, _RESULT: result})
 
     def replace(self, tid: int, registers: Registers, request: tuple[int, ...]) -> None:
-        _set(tid, registers, _calling(request))
+        _set(tid, registers, dict(zip((_NUMBER, *_ARGUMENTS), request, strict=False)))
 
     def finish(self, tid: int, registers: Registers, result: int) -> None:
         _set(tid, registers, {_RESULT: result})
 
-    def repeat(self, tid: int, registers: Registers, request: tuple[int, ...]) -> None:
+    def repeat(self, tid: int, registers: Registers) -> None:
         back = registers[_INSTRUCTION] - _CALL_INSTRUCTION_BYTES
-        _set(tid, registers, _calling(request) | {_RESULT: request[0], _INSTRUCTION: back})
+        _set(tid, registers, {_RESULT: registers[_NUMBER], _INSTRUCTION: back})
+
+    def restarter(self, tid: int) -> Restarter:
+        return _LateRestarter(tid)
 
 
-def _calling(request: tuple[int, ...]) -> dict[int, int]:
-    return dict(zip((_NUMBER, *_ARGUMENTS), request, strict=False))
+class _LateRestarter(Restarter):
+    """This kernel looks at a call's result after the stop for a signal."""
+
+    _registers: Registers = ()
+
+    def interruption(self, signal: int) -> Interruption | None:
+        registers = self._registers = _REGISTERS.unpack(ptrace.get_register_set(self.tid, _REGISTERS.size))
+        number, result = signed_word(registers[_NUMBER]), signed_word(registers[_RESULT])
+        if number == NO_CALL or result >= 0:
+            return None
+        return Interruption(number, tuple(registers[position] for position in _ARGUMENTS), result)
+
+    def always(self) -> None:
+        _set(self.tid, self._registers, {_RESULT: RESTART_ALWAYS})
+
+    def unless_handled(self) -> None:
+        _set(self.tid, self._registers, {_RESULT: RESTART_UNLESS_HANDLED})
 
 
 def _set(tid: int, registers: Registers, changes: dict[int, int]) -> None:
-    changed = list(registers)
-    for position, value in changes.items():
-        changed[position] = value & _WORD
-    ptrace.set_register_set(tid, _REGISTERS.pack(*changed))
-
-
-def _signed(word: int) -> int:
-    return word - (1 << 64) if word >> 63 else word
+    ptrace.set_register_set(tid, _REGISTERS.pack(*with_changes(registers, changes)))
