@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from textwrap import fill
 from typing import Any
 
 from fakekfd.control.asking import ask
@@ -16,7 +17,11 @@ from fakekfd.profile.values import Choice, Invalid, shown
 
 _STATUS = "status"
 _VERBS = verbs()
-_USAGES = "".join(f"  {verb.usage}\n" for verb in _VERBS.values())
+_INDENT = " " * 6
+_USAGES = "".join(
+    f"  {verb.usage}\n{fill(verb.summary, 80, initial_indent=_INDENT, subsequent_indent=_INDENT)}\n"
+    for verb in _VERBS.values()
+)
 
 EXAMPLES = f"""\
   fakekfd run rx9070xt -- sh -c 'fakekfd ctl set-sensors 03:00.0 temperature=101; sensors'
@@ -25,6 +30,7 @@ EXAMPLES = f"""\
 
 verbs:
   {_STATUS}
+{_INDENT}Print each card and its readings, and the changes that wait.
 {_USAGES}"""
 
 
@@ -88,6 +94,7 @@ def _summary(status: dict[str, Any]) -> Iterator[str]:
         if card["vram_bytes"] is not None:
             notes.append(f"{card['vram_used'] >> 20} of {card['vram_bytes'] >> 20} MiB")
         yield f"{card['pci']}  {card['name']}: {', '.join(notes)}"
+    yield from (f"Waiting, {each}" for each in status["waiting"])
     launches = (
         f"pid {each['pid']} launched {described(LaunchRecord(**each))}" for each in status["launches"]
     )

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from fakekfd.control.waiting import as_typed
 from fakekfd.errors import printable
 from fakekfd.kernel.capabilities import gfx_name
 from fakekfd.kernel.links import PCIE, XGMI, Links, NodeLink, home_node
@@ -33,7 +34,7 @@ def draw(machine: Machine) -> None:
     console = _Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
-    for part in (*_heading(machine), "", _pci_tree(state), "", *_topology(state)):
+    for part in (*_heading(machine), "", _pci_tree(state), "", *_topology(state), *_events(state)):
         console.print(part)
 
 
@@ -56,6 +57,14 @@ def _heading(machine: Machine) -> Iterator[Text]:
         f"Overrides ({len(document.override)}) change files beyond what is drawn here.": document.override,
     }
     yield from (Text(note, "yellow") for note, applies in notes.items() if applies)
+
+
+def _events(state: State) -> Iterator[RenderableType]:
+    if events := state.profile.document.event:
+        yield from ("", Text("Events", "bold"))
+    for cue, arguments in events:
+        when = f"before read {cue.nth} of {cue.on_read}" if cue.at is None else f"at {cue.at:g} s"
+        yield Text(printable(f"{when}: {as_typed(cue.do, arguments)}"))
 
 
 def _gib(size: int) -> str:

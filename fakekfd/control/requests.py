@@ -64,7 +64,9 @@ def _carry_out(live: Live, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _status(live: Live) -> dict[str, Any]:
+    from fakekfd.control.waiting import waiting
     from fakekfd.tree.truth import as_json
 
-    launches = [record._asdict() for record in live.state.launches]
-    return {**as_json(live.state), "missed": live.missed, "launches": launches}
+    state = live.state
+    launches = [record._asdict() for record in state.launches]
+    return {**as_json(state), "missed": live.missed, "launches": launches, "waiting": waiting(state)}

@@ -26,6 +26,10 @@ class Verb(NamedTuple):
         ]
         return " ".join([self.name, *words, *["[KEY=VALUE...]"] * self.open_ended])
 
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.method) or "").partition("\n\n")[0]
+
     def change(self, arguments: Mapping[str, object]) -> Change:
         """Raises Invalid for a key that is unknown or missing. Values are checked when a change is made."""
         for key in arguments:

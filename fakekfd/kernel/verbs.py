@@ -54,6 +54,7 @@ class Changes:
         self._change("unload_driver")
 
     def load_driver(self) -> None:
+        """Load the amdgpu module, which probes every card."""
         self._change("load_driver")
 
     def hang(self, pci: Pci) -> None:
@@ -61,6 +62,7 @@ class Changes:
         self._change("hang", pci=pci)
 
     def reset(self, pci: Pci) -> None:
+        """The card is reset, which ends a hang."""
         self._change("reset", pci=pci)
 
     def ecc_error(
@@ -90,7 +92,7 @@ class Changes:
         self._change("advance_clock", seconds=seconds)
 
     def restrict(self, **access: object) -> None:
-        """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus=None grants all."""
+        """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus="all" grants all."""
         if isinstance(gpus := access.get("gpus"), list | tuple):
             access["gpus"] = [_granted(each) for each in ([gpus] if isinstance(gpus, Gpu) else gpus)]
         self._change("restrict", **access)

@@ -30,6 +30,7 @@ class Live:
     def __init__(self, state: State, programs: Programs | None = None) -> None:
         self.programs = dict(programs or {})
         self.started_ns = time.time_ns()
+        self._origin = uptime.host_ns()  # of the timeline
         self.listeners: list[Callable[[], None]] = []  # called after each change, in any thread
         self.journal: Journal | None = None
         state, late = uptime.switched_on(state), _override_triggers(state)
@@ -96,7 +97,7 @@ class Live:
         timeline = self._now[0].timeline
         if not timeline or self._closed:
             return None
-        return max(timeline[0].seconds - (time.time_ns() - self.started_ns) / 1e9, 0)
+        return max(timeline[0].seconds - (uptime.host_ns() - self._origin) / uptime.SECOND, 0)
 
     def on_read(self, path: object, nth: object) -> Callable[[Change], None]:
         """A function that holds a change back until just before the nth read of an absolute path."""
@@ -178,7 +179,8 @@ class Live:
         def snapshot() -> None:
             state, end = self._now
             if not self._snapshot[1] or end - self._snapshot[1] > _LONGEST_REPLAY:
-                self._snapshot = end, journal.append_snapshot((state, self.programs, self.started_ns), end)
+                machine = state, self.programs, self.started_ns, self._origin
+                self._snapshot = end, journal.append_snapshot(machine, end)
                 self._now = state, self._snapshot[1]
 
         self.exclusively(snapshot)
@@ -190,10 +192,10 @@ class Live:
 
         start, end = invitation[:2]
         journal = Journal(invitation[2:])
-        state, programs, started_ns = journal.snapshot(start, end)
+        state, programs, started_ns, origin = journal.snapshot(start, end)
         live = cls(state, programs)
         live.journal, live.started_ns, live._snapshot = journal, started_ns, (start, end)
-        live._now = state, end
+        live._now, live._origin = (state, end), origin
         return live
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ class FollowedLive(Live):
     def __init__(self, live: Live) -> None:
         super().__init__(live._now[0], live.programs)
         self._followed = live.share()
-        self._now, self.started_ns = live._now, live.started_ns
+        self._now = live._now
 
     @property
     def state(self) -> State:

@@ -5,7 +5,13 @@ from typing import Annotated, Any, NamedTuple
 
 from fakekfd.profile.values import Integer, Invalid, JsonSchema, Kind, Table, Text, shown
 
-_SECONDS = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})\s*([a-z]*)\s*"
 
 
 class Duration(Kind):
@@ -15,16 +21,16 @@ class Duration(Kind):
 
     def parse(self, value: object) -> float:
         seconds = value
-        if isinstance(value, str):
-            match = re.fullmatch(
-                r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})\s*([a-z]*)", value.strip().lower()
-            )
-            if match and match[2] in _SECONDS:
-                seconds = round(float(match[1]) * _SECONDS[match[2]], 9)
+        if isinstance(value, str) and (
+            match := re.fullmatch(f"{_AMOUNT}(?:(?<=[a-z ]){_AMOUNT})?", value.strip().lower())
+        ):
+            parts = [each for each in (match.group(1, 2), match.group(3, 4)) if each[0]]
+            if all(unit in _SECONDS and (unit or len(parts) == 1) for _, unit in parts):
+                seconds = round(sum(float(number) * _SECONDS[unit] for number, unit in parts), 9)
         if isinstance(seconds, bool) or not (
             isinstance(seconds, int | float) and 0 <= seconds <= self.LONGEST
         ):
-            raise Invalid(f'{shown(value)} is not a time up to a year, such as "2s", "250ms" or "1.5min"')
+            raise Invalid(f'{shown(value)} is not a time up to a year, such as "2s", "250ms" or "1m30s"')
         return float(seconds)
 
     def json_schema(self) -> JsonSchema:
@@ -36,7 +42,9 @@ class Cue(NamedTuple):
 
     do: Annotated[str, Text(64), 'A verb of `fakekfd ctl`, as in do = "hang". Other keys are its arguments.']
     at: Annotated[float | None, Duration(), "How long after the machine is switched on."] = None
-    on_read: Annotated[str | None, Text(400), "Just before this file is read, or this folder listed."] = None
+    on_read: Annotated[
+        str | None, Text(400), "Just before this path is read, listed or, for a GPU, opened."
+    ] = None
     nth: Annotated[int, Integer(1, 1 << 31), "With `on_read`: which read."] = 1
 
 
@@ -54,7 +62,7 @@ class EventTable(Kind):
             raise Invalid(f"{shown(value)} is not a table of keys, such as `at` and `do`")
         cue = self.keys.parse({key: item for key, item in value.items() if key in Cue._fields})
         if (cue.at is None) == (cue.on_read is None):
-            raise Invalid('give either a time, as in at = "2s", or a path as `on_read`')
+            raise Invalid('give either a time, as in at = "2s", or a path, as in on_read = "/dev/kfd"')
         if "nth" in value and cue.on_read is None:
             raise Invalid("this key goes with `on_read`, not with `at`", "nth")
         return Event(cue, {key: item for key, item in value.items() if key not in Cue._fields})

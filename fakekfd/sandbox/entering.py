@@ -177,7 +177,7 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
         if settings.service:
             settings.service.stop()
     if run.trace:
-        messenger.write(run.trace.report(live.missed, live.state.launches))
+        messenger.write(run.trace.report(live.missed, live.state))
 
 
 def _detach(kept: set[int | None]) -> None:

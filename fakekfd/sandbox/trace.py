@@ -1,10 +1,10 @@
 """What `--trace` reports."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from fakekfd.kernel.launches import described
-from fakekfd.kernel.state import LaunchRecord
+from fakekfd.kernel.state import State
 
 
 class Trace:
@@ -13,15 +13,20 @@ class Trace:
         self.paths: Counter[str] = Counter()
         self.ioctls: Counter[str] = Counter()
 
-    def report(self, missed: list[str], launches: Sequence[LaunchRecord]) -> str:
+    def report(self, missed: list[str], state: State) -> str:
         sections: dict[str, Mapping[str, int]] = {
             "missed (asked for, and not on this machine)": dict.fromkeys(missed, 1),
             "commands": self.commands,
             "paths": self.paths,
             "ioctls": self.ioctls,
         }
-        if launches:
-            sections["kernels (launched, and not executed)"] = Counter(map(described, launches))
+        if state.launches:
+            sections["kernels (launched, and not executed)"] = Counter(map(described, state.launches))
+        if state.timeline or state.triggers:
+            from fakekfd.control.waiting import waiting
+
+            if events := waiting(state):
+                sections["events that had not happened by the end"] = Counter(events)
         lines = []
         for title, counts in sections.items():
             lines.append(f"fakekfd: {title}:{'' if counts else ' none'}")

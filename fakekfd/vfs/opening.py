@@ -45,6 +45,9 @@ def _open_carefully(live: Live, place: Place, flags: int, open_device: OpenDevic
         live.note_missed(path)
         raise os_error(errno.EISDIR if path.endswith("/") else errno.EACCES)
     entry = existing(live, place)
+    if isinstance(entry, DeviceNode) and entry.kind != "kmsg" and live.state.triggers and not flags & O_PATH:
+        live.count_read(path)  # nobody reads such a device, so `on_read` counts its opens
+        entry = existing(live, live.tree.resolve(path))
     if flags & _EXCLUSIVE == _EXCLUSIVE:
         raise os_error(errno.EEXIST)
     if flags & os.O_DIRECTORY and not isinstance(entry, Directory):

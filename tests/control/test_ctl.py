@@ -140,3 +140,20 @@ def test_a_timed_event_wakes_a_program_that_waits_for_the_log(way):
         assert subprocess.check_output(script, shell=True, timeout=300) == b"GPU reset begin\n"
         with pytest.raises(PermissionError):
             Path("/sys/class/hwmon/hwmon0/temp1_input").read_text()
+
+
+def test_events_that_wait_are_shown():
+    Path("later.toml").write_text(
+        """extends = "rx9070xt"
+        event = [
+            { at = "1h", do = "set-sensors", pci = "03:00.0", temperature = 101 },
+            { on_read = "/proc/version", nth = 3, do = "unload-driver" },
+        ]"""
+    )
+    timed = "at 3600 s: set-sensors pci=03:00.0 temperature=101"
+    drawn = command("show", "later.toml").stdout
+    assert drawn.endswith(f"Events\n{timed}\nbefore read 3 of /proc/version: unload-driver\n")
+    done = command("run", "later.toml", "--trace", "--", "sh", "-c", "cat /proc/version; fakekfd ctl status")
+    counted = "before read 2 from now of /proc/version: unload-driver"
+    assert done.stdout.endswith(f"Waiting, {timed}\nWaiting, {counted}\n")
+    assert done.stderr.endswith(f"had not happened by the end:\n  {timed}\n  {counted}\n")

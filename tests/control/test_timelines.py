@@ -1,12 +1,14 @@
 """A profile's events are checked when it is loaded, and happen on their cue."""
 
+import os
 import threading
-import time
 
 import pytest
 
 import fakekfd
 from fakekfd import ProfileError
+from fakekfd.kernel import uptime
+from fakekfd.profile.timeline import Duration
 from fakekfd.running import switched_on
 from tests.machines import machine_with, running
 
@@ -28,9 +30,9 @@ def test_timed_events_happen_in_the_order_of_their_times(monkeypatch):
         {"at": "250ms", "do": "set-sensors", "pci": B, "temperature": 101},
         {"at": 2, "do": "unplug", "pci": A},
     )
-    kfd, start, seen = running(machine), time.time_ns(), []
+    kfd, start, seen = running(machine), uptime.host_ns(), []
     for seconds in (0.1, 1, 89, 91):
-        monkeypatch.setattr(time, "time_ns", lambda seconds=seconds: start + int(seconds * 1e9))
+        monkeypatch.setattr(uptime, "host_ns", lambda seconds=seconds: start + int(seconds * 1e9))
         seen.append([card.temperature == 101 for card in kfd.cards])
     assert seen == [[False, False], [False, True], [True], [False, True]]
     assert len(machine.cards) == 2 and fakekfd.loads(machine.to_toml()) == machine
@@ -46,8 +48,8 @@ def test_an_event_happens_though_nobody_looks():
 
 def test_nothing_happens_to_a_machine_that_is_switched_off(monkeypatch):
     with switched_on(with_events({"at": "1h", "do": "hang", "pci": A})._state, "none") as kfd:
-        later = time.time_ns() + 7200 * 10**9
-    monkeypatch.setattr(time, "time_ns", lambda: later)
+        later = uptime.host_ns() + 7200 * 10**9
+    monkeypatch.setattr(uptime, "host_ns", lambda: later)
     assert not kfd.cards[0].hung
 
 
@@ -55,6 +57,19 @@ def test_on_read_counts_a_hwmon_file():
     heat = {"on_read": TEMPERATURE, "do": "set-sensors", "pci": A}
     kfd = running(with_events({**heat, "nth": 3, "temperature": 99}, {**heat, "temperature": 70}))
     assert [read(kfd, TEMPERATURE) for _ in range(4)] == ["70000\n", "70000\n", "99000\n", "99000\n"]
+
+
+def test_on_read_counts_the_opens_of_a_gpu():
+    with with_events({"on_read": "/dev/dri/renderD129", "nth": 2, "do": "unplug", "pci": B}).patch():
+        os.close(os.open("/dev/dri/renderD129", os.O_RDWR))
+        assert os.path.exists("/dev/dri/renderD129")
+        with pytest.raises(FileNotFoundError):
+            os.open("/dev/dri/renderD129", os.O_RDWR)
+
+
+def test_times_as_people_write_them():
+    written = {"2": 2, "2 Seconds": 2, "1m30s": 90, "1 min 30 s": 90, "1.5min": 90, ".25s": 0.25, "1h": 3600}
+    assert {text: Duration().parse(text) for text in written} == written
 
 
 def test_an_event_may_depend_on_one_with_another_cue():
@@ -100,6 +115,8 @@ HANG = {"at": "1s", "do": "hang", "pci": A}
         ([{**HANG, "do": "set-sensors", "temprature": 3}], "Did you mean 'temperature'"),
         ([{**HANG, "do": "set-sensors", "self": 3}], "event.0.self"),
         ([{**HANG, "at": "soon"}], "event.0.at: 'soon' is not a time"),
+        ([{**HANG, "at": "1m30"}], "event.0.at: '1m30' is not a time"),
+        ([{**HANG, "at": "1 500ms"}], "event.0.at: '1 500ms' is not a time"),
         ([{**HANG, "at": -1}], "event.0.at: -1 is not a time"),
         ([{**HANG, "at": float("nan")}], "event.0.at: nan is not a time"),
         ([{**HANG, "at": None}], "event.0: give either"),

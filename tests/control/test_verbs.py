@@ -45,6 +45,7 @@ def test_every_property_is_in_the_status():
 def test_a_verb_is_one_change_of_plain_data(verb):
     change = verb.change(dict.fromkeys(verb.required, "1"))
     assert change.name in changes._ROWS and json.loads(json.dumps(change.arguments)) == change.arguments
+    assert verb.summary
     assert inspect.signature(verb.method).return_annotation in (None, "None")
     assert not {*verb.keys, *Sensors._fields, *Access._fields, *CardTable().keys.fields} & {*Cue._fields}
     manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
