@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fakekfd.machine import Machine, from_dict, load, loads, patch, render
     from fakekfd.running import RunningMachine
     from fakekfd.tree.truth import Card
+    from fakekfd.tree.users import GpuProcess
 
 __version__ = "0.1.0"
 
@@ -30,6 +31,7 @@ __all__ = [
     "CrashError",
     "FakeKfdError",
     "Gpu",
+    "GpuProcess",
     "KernelLaunch",
     "Machine",
     "ProfileError",
@@ -65,6 +67,7 @@ _HOMES = {
     "machine": ("Machine", "from_dict", "load", "loads", "patch", "render"),
     "running": ("RunningMachine",),
     "tree.truth": ("Card",),
+    "tree.users": ("GpuProcess",),
 }
 
 if not TYPE_CHECKING:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fakekfd.sandbox.launch import Sandbox
     from fakekfd.sandbox.spawning import Launch
     from fakekfd.tree.truth import Card
+    from fakekfd.tree.users import GpuProcess
 
 Commands = Literal["auto", "real", "bundled", "none"]
 Subprocesses = Literal["sandbox", "real", "refuse"]
@@ -51,6 +52,14 @@ class Observable:
             from fakekfd.tree.truth import cards
 
         return cards(self._state)
+
+    @property
+    def processes(self) -> list[GpuProcess]:
+        """Who uses each card, by pid: declared processes, and programs that hold memory."""
+        with real_filesystem():
+            from fakekfd.tree.users import gpu_processes
+
+        return gpu_processes(self._state)
 
     @property
     def skipped(self) -> list[truth.Skipped]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fakekfd.kernel import drivers, kfd_probe, partitions, pci
+from fakekfd.kernel import declared, drivers, kfd_probe, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.cpus import numa_nodes
 from fakekfd.kernel.draft import Draft, Logbook
@@ -35,9 +35,10 @@ def boot(profile: Profile) -> State:
     for device in list(draft.devices.values()):
         set_profile_partition(draft, device)
     try:
-        return restricted(draft.finished(), document.access)
+        state = restricted(draft.finished(), document.access)
     except Invalid as error:
         raise error.under("access") from None
+    return declared.start_profile_processes(state)
 
 
 def check_partitions(document: Document, cards: tuple[Card, ...]) -> None:

@@ -9,9 +9,19 @@ from functools import partial
 from typing import Any
 
 from fakekfd.errors import ChangeError
-from fakekfd.kernel import events, launches, memory_modes, notices, opening, processes, sensors, uptime
+from fakekfd.kernel import (
+    declared,
+    events,
+    launches,
+    memory_modes,
+    notices,
+    opening,
+    processes,
+    sensors,
+    uptime,
+)
 from fakekfd.kernel.state import Change, EccCount, State, Trigger
-from fakekfd.profile.schema import PARTITION, Access, Sensors
+from fakekfd.profile.schema import PARTITION, Access, ProcessTable, Sensors
 from fakekfd.profile.values import ADDRESS, Choice, Integer, Invalid, Kind, Number, Table, Text
 
 Event = Callable[[State], State]
@@ -24,7 +34,7 @@ _SECONDS = Number(0, 10**9)
 _AUTOMATIC = {name for name, default in Sensors._field_defaults.items() if default is None}
 # Changes that read the machine's clock, or alter how fast a counter grows.
 _TIMED = {"set_sensors", "store_settings", "wake", "stop_clock", "start_clock", "count_read", "next_timed"}
-_TIMED |= {"plug", "rescan", "load_driver"}
+_TIMED |= {"plug", "rescan", "load_driver", "start_process", "stop_process"}
 
 
 def apply(state: State, change: Change) -> State:
@@ -113,6 +123,18 @@ def _at(state: State, host: int, name: str, arguments: Mapping[str, Any]) -> Sta
     return apply(uptime.settle(state, host), Change(name, arguments))
 
 
+def _start_process(**given: object) -> Event:
+    table = Table(ProcessTable).parse(given)
+
+    def start(state: State) -> State:
+        try:
+            return declared.start_process(state, table)
+        except Invalid as error:
+            raise ChangeError(str(error)) from None
+
+    return start
+
+
 def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[str, Any]) -> State:
     """Refuses a change that is impossible now, unless one that is waiting could enable it."""
     event = _event(change := Change(name, arguments))
@@ -161,6 +183,8 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "start_clock": _unchecked(uptime.start),
     "advance_clock": lambda seconds: partial(uptime.advance, seconds=_parsed("seconds", _SECONDS, seconds)),
     "restrict": _restrict,
+    "start_process": _start_process,
+    "stop_process": _unchecked(declared.stop_process),
     # What programs do
     "remove_card": partial(_on_card, events.remove_card),
     "rescan": _unchecked(events.rescan),
@@ -174,8 +198,15 @@ _ROWS: dict[str, Callable[..., Event]] = {
     "set_inode": _unchecked(events.set_inode),
     "log_refused_open": _unchecked(opening.log_refused_open),
     "open_kfd": _unchecked(processes.open_kfd),
-    "use_vram": _unchecked(processes.use_vram),
+    "use_memory": _unchecked(processes.use_memory),
+    "add_queue": _unchecked(processes.add_queue),
+    "remove_queue": _unchecked(processes.remove_queue),
     "exit_process": _unchecked(processes.exit_process),
+    "open_client": _unchecked(processes.open_client),
+    "use_buffers": _unchecked(processes.use_buffers),
+    "acquire_vm": _unchecked(processes.acquire_vm),
+    "close_client": _unchecked(processes.close_client),
+    "lose_keeper": _unchecked(processes.lose_keeper),
     "launch": _unchecked(launches.launch),
     "page_fault": lambda pci, **fault: partial(
         launches.page_fault, card=_parsed("pci", ADDRESS, pci), **fault

@@ -189,6 +189,17 @@ class Era(_Versions):
     large_smi_buffer = since(6, 16)
     vm_fault_events_are_private = Feature((999,), (999,), (6, 1, 195), (6, 12, 122))
 
+    # Processes
+    processes_have_pasids = until(6, 15)
+    fdinfo = since(5, 14)
+    fdinfo_drm_keys = since(5, 19)
+    fdinfo_placement = since(6, 4)
+    fdinfo_from_core = since(6, 5)
+    fdinfo_shared = since(6, 9)
+    fdinfo_pools = since(6, 13)
+    fdinfo_mmio_pool = since(6, 18)
+    ip_discovery_from_firmware = since(6, 15, backports=((6, 12, 50),))
+
     # The log
     parenthesised_ids = until(4, 15)
     logs_crat_parsing = Feature((4, 16), (5, 6))

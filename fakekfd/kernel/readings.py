@@ -40,7 +40,9 @@ def stored(device: Device, name: str, default: object = "") -> str:
 
 
 def busy_percent(state: State, device: Device) -> int:
-    return device.sensors.busy_percent
+    """What its sensors say, and the load of each declared process."""
+    loads = (each.busy_percent for each in state.clients.values() if each.is_on(device))
+    return min(100, device.sensors.busy_percent + sum(loads))
 
 
 def temperatures(device: Device) -> Temperatures:

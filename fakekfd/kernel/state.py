@@ -162,13 +162,57 @@ class Node(NamedTuple):
     gpu: GpuPart | None
 
 
+class Usage(NamedTuple):
+    """Bytes in use."""
+
+    vram: int = 0
+    gtt: int = 0
+    visible: int = 0  # of `vram`: where the CPU can reach it
+    wanted_visible: int = 0  # asked for there
+    evicted: int = 0  # of `gtt`: asked for in VRAM
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(*map(int.__add__, self, other))
+
+
+class Queue(NamedTuple):
+    gpu_id: int
+    size: int  # of its ring, in bytes
+    kind: int  # CREATE_QUEUE's queue_type
+
+
 class Process(NamedTuple):
     """A process that has opened /dev/kfd."""
 
     pid: int
-    keeper: int  # the process that answers its calls: itself, or its supervisor. It ends when that does
+    keeper: int  # who answers its calls, and ends it by ending: itself or its supervisor. 0 if it is declared
     pasid: int
-    vram: Mapping[int, int]  # bytes allocated, by gpu_id
+    bindings: Mapping[int, int]  # by the gpu_id of each GPU that it may use: the card's `bound_at`
+    usage: Mapping[int, Usage] = {}  # by gpu_id, as it asked for it
+    queues: Mapping[int, Queue] = {}  # by their ids
+
+
+class Client(NamedTuple):
+    """One open of an amdgpu card or render node."""
+
+    number: int
+    pid: int  # who opened it
+    keeper: int
+    pasid: int
+    path: str
+    pci: PciAddress
+    bound_at: int
+    partition: int
+    carrier: int  # the inode behind its descriptors, by which other keepers know them
+    usage: Usage = Usage()  # its GEM buffers
+    acquired: tuple[int, int] | None = None  # the pid and gpu_id for which KFD uses its address space
+    name: str = ""  # of a declared process
+    busy_percent: int = 0  # the same
+    started: int = 0  # the same: the uptime
+
+    def is_on(self, device: Device) -> bool:
+        """A card that came back, or was bound again, is another DRM device."""
+        return bool(device.driver) and (device.pci, device.bound_at) == (self.pci, self.bound_at)
 
 
 class LaunchRecord(NamedTuple):
@@ -256,6 +300,9 @@ class State(NamedTuple):
     log_cleared: int = 0  # syslog(2) shows records from this one on
     log_consumed: int = 0  # bytes that its destructive read has taken
     processes: Mapping[int, Process] = {}  # by pid
+    clients: Mapping[int, Client] = {}  # by number
+    clients_opened: int = 0
+    keepers: frozenset[int] = frozenset()  # of the processes and clients
     inodes: Mapping[str, Mapping[str, Any]] = {}  # by path: what chmod and its kin have set
     triggers: tuple[Trigger, ...] = ()
     timeline: tuple[Timed, ...] = ()  # what is still to come, earliest first

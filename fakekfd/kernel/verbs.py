@@ -91,6 +91,26 @@ class Changes:
         """That much time passes at once, whether the clock runs or not."""
         self._change("advance_clock", seconds=seconds)
 
+    def start_process(
+        self,
+        pci: Pci,
+        *,
+        name: str = "python3",
+        vram: int | str = 0,
+        gtt: int | str = 0,
+        busy_percent: int = 0,
+        partition: int | None = None,
+    ) -> None:
+        """Declare a process that holds memory on a GPU and loads it. Monitors see it; no program runs."""
+        if partition is None:
+            partition = pci.partition or 0 if isinstance(pci, Gpu) else 0
+        held = {"vram": vram, "gtt": gtt, "busy_percent": busy_percent}
+        self._change("start_process", pci=pci, name=name, partition=partition, **held)
+
+    def stop_process(self, process: int | str) -> None:
+        """End the declared process that has this pid, or all that have this name."""
+        self._change("stop_process", process=process)
+
     def restrict(self, **access: object) -> None:
         """Takes the keys of `[access]`, such as gpus=[0, 1] or render_group=False. gpus="all" grants all."""
         if isinstance(gpus := access.get("gpus"), list | tuple):

@@ -214,7 +214,7 @@ class Live:
     def _is_behind(self, journal: "Journal") -> bool:
         state, end = self._now
         try:
-            return journal.has_news(end) or bool(state.processes and _unkept(state, journal))
+            return journal.has_news(end) or bool(state.keepers and _unkept(state, journal))
         except OSError:
             if self.journal is journal:
                 raise
@@ -227,8 +227,8 @@ class Live:
             for change in news:
                 state = self._after(state, change)
             self._now = state, end
-        for pid in _unkept(state, journal):
-            self._record(Change("exit_process", {"pid": pid}))
+        for keeper in _unkept(state, journal):
+            self._record(Change("lose_keeper", {"keeper": keeper}))
 
     def _record(self, change: Change) -> None:
         (state, end), change = self._now, changes.stamped(change)
@@ -256,7 +256,7 @@ class Live:
 
 
 def _unkept(state: State, journal: "Journal") -> list[int]:
-    return [pid for pid, each in state.processes.items() if not journal.is_kept_by(each.keeper)]
+    return [keeper for keeper in state.keepers if not journal.is_kept_by(keeper)]
 
 
 def _was_remade(path: str, before: State, now: State) -> bool:

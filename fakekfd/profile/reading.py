@@ -21,7 +21,7 @@ _SYNTAX_HINTS = {
     "```": "Remove the Markdown code fence",
     "=": "Text, versions, sizes and addresses need straight double quotes",
 }
-_LISTS_OF_TABLES = ("bridge", "card", "event", "override", "misreport")
+_LISTS_OF_TABLES = ("bridge", "card", "event", "override", "misreport", "process")
 
 
 def read_named(name: str | os.PathLike[str]) -> ProfileTable:

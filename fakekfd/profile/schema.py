@@ -38,6 +38,7 @@ MAX_BRIDGE_DEPTH = 8
 MAX_EXTENDS_DEPTH = 8
 MAX_OVERRIDES = 20_000
 MAX_EVENTS = 1000
+MAX_PROCESSES = 256
 
 PARTITION = Choice("spx", "dpx", "tpx", "qpx", "cpx")
 READ_ERRORS = ("EPERM", "EACCES", "EIO", "EINVAL", "ENODEV", "EBUSY", "ENODATA", "EOPNOTSUPP")
@@ -255,6 +256,15 @@ class Access(NamedTuple):
         return self.root and self.render_group
 
 
+class ProcessTable(NamedTuple):
+    pci: Annotated[PciAddress | None, ADDRESS, "The card that it uses. Default: the first GPU."] = None
+    name: Annotated[str, Text(255), "Its program, as a name or a path."] = "python3"
+    vram: Annotated[int, Size(), "VRAM that it holds."] = 0
+    gtt: Annotated[int, Size(), "System memory that it holds for the GPU."] = 0
+    busy_percent: Annotated[int, Integer(0, 100), "The load that it adds."] = 0
+    partition: Annotated[int, Integer(0, 7), "The partition of the card that it uses."] = 0
+
+
 class Override(NamedTuple):
     path: Annotated[
         str, Text(400), "A path of the fake machine; a relative one starts at topology/. `*` matches a name."
@@ -303,6 +313,9 @@ class Document(NamedTuple):
         tuple[Override, ...], Several(Table(Override), MAX_OVERRIDES), "Changes to single files."
     ] = ()
     event: Annotated[tuple[Event, ...], Several(EventTable(), MAX_EVENTS), "Changes while it runs."] = ()
+    process: Annotated[
+        tuple[ProcessTable, ...], Several(Table(ProcessTable), MAX_PROCESSES), "Processes that use the GPUs."
+    ] = ()
 
 
 class Card(NamedTuple):

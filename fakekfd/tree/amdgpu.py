@@ -5,15 +5,14 @@ from functools import partial
 
 from fakekfd.kernel.kfd_probe import card_serial
 from fakekfd.kernel.memory import gtt_size, visible_vram, vram_size
-from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.state import Device, State
+from fakekfd.kernel.usage import card_usage
 from fakekfd.tree import board, partition_modes, power_play
-from fakekfd.tree.entries import Children, Directory, Link, folder
+from fakekfd.tree.entries import Children, Directory, folder
 from fakekfd.tree.hwmon import hwmon_folder
+from fakekfd.tree.ip_discovery import ip_discovery
 from fakekfd.tree.sysfs import failing
 from fakekfd.tree.xgmi import hive_entries
-
-_GC_HARDWARE_ID = 11
 
 
 def attributes(state: State, device: Device) -> Children:
@@ -33,9 +32,7 @@ def attributes(state: State, device: Device) -> Children:
         "ras": Directory(partial(_ras, state, device), partial(_ras_versions, state, device))
         if era.ras_bits and (hardware.ecc or hardware.sram_ecc)
         else None,
-        "ip_discovery": _ip_discovery(device)
-        if era.ip_discovery_folder and hardware.gc >= (9, 4, 3)
-        else None,
+        "ip_discovery": ip_discovery(state, hardware),
     }
 
 
@@ -56,14 +53,14 @@ def _vram_vendor(state: State, device: Device) -> str | None:
 
 
 def _memory(state: State, device: Device) -> Children:
-    used, visible = vram_in_use(state, device), visible_vram(state, device)
+    used, visible = card_usage(state, device), visible_vram(state, device)
     return {
         "mem_info_vram_total": f"{vram_size(state, device)}\n",
-        "mem_info_vram_used": f"{used}\n",
+        "mem_info_vram_used": f"{used.vram}\n",
         "mem_info_vis_vram_total": f"{visible}\n",
-        "mem_info_vis_vram_used": f"{min(used, visible)}\n",
+        "mem_info_vis_vram_used": f"{used.visible}\n",
         "mem_info_gtt_total": f"{gtt_size(state, device)}\n",
-        "mem_info_gtt_used": "0\n",
+        "mem_info_gtt_used": f"{used.gtt}\n",
         "mem_info_preempt_used": "0\n" if state.era.preempt_memory_file else None,
         "mem_info_vram_vendor": _vram_vendor(state, device),
     }
@@ -101,13 +98,3 @@ def _ras_versions(state: State, device: Device) -> Children:
         return {}
     table = 0x21000 if device.hardware.gc >= (9, 4, 3) else 0x10000
     return {"version": f"table version: {table:#x}\n", "schema": "schema: 0xf\n"}
-
-
-def _ip_discovery(device: Device) -> Directory:
-    version = {
-        name: f"{part}\n"
-        for name, part in zip(("major", "minor", "revision"), device.hardware.gc, strict=False)
-    }
-    block = folder({"0": folder({**version, "hw_id": f"{_GC_HARDWARE_ID}\n", "num_instance": "0\n"})})
-    die = folder({str(_GC_HARDWARE_ID): block, "GC": Link(str(_GC_HARDWARE_ID))})
-    return folder({"die": folder({"0": die})})

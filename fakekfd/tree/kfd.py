@@ -7,11 +7,12 @@ from functools import lru_cache, partial
 from fakekfd.kernel.caches import cache_properties, node_caches
 from fakekfd.kernel.capabilities import asic_name
 from fakekfd.kernel.links import Links, NodeLink
-from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.properties import bank_properties, node_properties, system_properties
-from fakekfd.kernel.state import KFD_MAJOR, GpuPart, Node, Process, State
+from fakekfd.kernel.state import KFD_MAJOR, GpuPart, Node, State
 from fakekfd.kernel.truth import readable
+from fakekfd.kernel.usage import node_usage
 from fakekfd.tree.entries import Children, Current, Directory, File, Now, Numbered, folder
+from fakekfd.tree.processes import kfd_processes
 from fakekfd.tree.sysfs import KFD, char_device_entries, fail, key_values
 
 
@@ -19,7 +20,7 @@ def kfd_device(state: State, now: Now) -> Children:
     return {
         **char_device_entries(KFD, "/sys/class/kfd", KFD_MAJOR, 0, DEVNAME="kfd"),
         "topology": Directory(partial(_topology, state, now)) if state.has_topology else None,
-        "proc": Current(now, _processes) if state.era.process_folders else None,
+        "proc": Current(now, kfd_processes) if state.era.process_folders else None,
     }
 
 
@@ -84,26 +85,10 @@ def _bank(state: State, node: Node) -> Children:
     entries = _properties(state, node.gpu, lambda: bank_properties(state, node))
     if node.gpu is None or node.cpu or not state.era.used_memory_file:
         return entries
-    used = vram_in_use(state, state.devices[node.gpu.card.pci], node.gpu)
+    used = node_usage(state, node.gpu)
     return {**entries, "used_memory": _guarded(state, node.gpu, lambda: f"{used}\n")}
 
 
 def _perf(node: Node) -> Children:
     counters = {"max_concurrent": "8\n", "num_counters": "", "counter_ids": ""}
     return {"iommu": folder(counters)} if node.cpu and node.gpu else {}
-
-
-def _processes(state: State) -> Directory:
-    def entries(process: Process) -> Children:
-        ids = [node.gpu.gpu_id for node in state.nodes if node.gpu and readable(state, node.gpu)]
-        counters = {"faults": "0\n", "page_in": "0\n", "page_out": "0\n"}
-        return {
-            "pasid": f"{process.pasid}\n",
-            "queues": Directory(),
-            **{f"vram_{gpu_id}": f"{process.vram.get(gpu_id, 0)}\n" for gpu_id in ids},
-            **{f"sdma_{gpu_id}": "0\n" for gpu_id in ids},
-            **{f"stats_{gpu_id}": folder({"evicted_ms": "0\n"}) for gpu_id in ids},
-            **{f"counters_{gpu_id}": folder(counters) for gpu_id in ids if state.era.svm},
-        }
-
-    return folder({str(pid): Directory(partial(entries, each)) for pid, each in state.processes.items()})

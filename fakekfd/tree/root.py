@@ -5,7 +5,7 @@ from functools import partial
 
 from fakekfd.kernel.boot import banner, command_line
 from fakekfd.kernel.state import DRM_MAJOR, KFD_MAJOR, State
-from fakekfd.tree import cpu, cpu_sensors, debugfs, dev, drm, hwmon, kfd, module, pci, udev
+from fakekfd.tree import cpu, cpu_sensors, debugfs, dev, drm, hwmon, kfd, module, pci, processes, udev
 from fakekfd.tree.entries import Children, Directory, Entry, File, Now, Overlay, constant, folder, link
 from fakekfd.tree.own import with_own_folder
 from fakekfd.tree.paths import Tree
@@ -39,7 +39,7 @@ def _root(state: State, now: Now) -> Overlay:
     return Overlay(
         lambda: {
             "sys": _sys(state, now),
-            "proc": _proc(state),
+            "proc": _proc(state, now),
             "dev": _dev(state),
             "run": udev.run_folder(state),
         }
@@ -133,7 +133,7 @@ def _char_numbers(state: State) -> Children:
     }
 
 
-def _proc(state: State) -> Overlay:
+def _proc(state: State, now: Now) -> Overlay:
     def text(make: Callable[[], str]) -> File:
         return File(lambda: make().encode(), size=0)
 
@@ -153,6 +153,7 @@ def _proc(state: State) -> Overlay:
             "sys": Overlay(lambda: {"kernel": Overlay(sysctls)}),
             "bus": _overlay(dict, "pci"),
             "driver": _overlay(dict, starts=("nvidia",)),
+            **processes.declared_processes(state, now),
         },
         "kmsg",
         "fb",

@@ -6,12 +6,13 @@ from typing import Any
 
 from fakekfd.kernel import readings, truth
 from fakekfd.kernel.memory import vram_size
-from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.sensors import is_asleep
 from fakekfd.kernel.state import Device, State
 from fakekfd.kernel.uptime import now_ns
+from fakekfd.kernel.usage import card_usage
 from fakekfd.tree.hwmon import hwmon_path
 from fakekfd.tree.sysfs import pci_path
+from fakekfd.tree.users import gpu_processes
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -66,7 +67,7 @@ def _card(state: State, device: Device) -> Card:
         hwmon_path=None if device.hwmon is None else hwmon_path(device),
         hung=device.hung,
         vram_bytes=vram_size(state, device) if driven else None,
-        vram_used=vram_in_use(state, device) if driven else None,
+        vram_used=card_usage(state, device).vram if driven else None,
         **(_readings(state, device) if device.hwmon is not None and not device.hung else {}),
     )
 
@@ -98,6 +99,7 @@ def as_json(state: State) -> dict[str, Any]:
         "skipped": [card._asdict() for card in truth.skipped(state)],
         "denied": [gpu._asdict() for gpu in truth.denied(state)],
         "cards": [asdict(card) for card in cards(state)],
+        "processes": [asdict(process) for process in gpu_processes(state)],
     }
 
 

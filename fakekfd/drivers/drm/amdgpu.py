@@ -14,8 +14,8 @@ from fakekfd.drivers.drm.sensors import read_sensor
 from fakekfd.drivers.refusals import NotEmulated, WouldExecute
 from fakekfd.errors import os_error
 from fakekfd.kernel import memory
-from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.state import Device, State
+from fakekfd.kernel.usage import card_usage
 from fakekfd.uapi import drm
 from fakekfd.vfs.files import Memory
 
@@ -74,12 +74,12 @@ class Queries:
     def _heaps(self) -> drm.MemoryInfo:
         state, device = self._state, self._device
         vram, visible = memory.vram_size(state, device), memory.visible_vram(state, device)
-        gtt, used = memory.gtt_size(state, device), vram_in_use(state, device)
+        gtt, used = memory.gtt_size(state, device), card_usage(state, device)
         usable = max(0, vram - _PAGE_TABLE_VRAM)
         return drm.MemoryInfo(
-            _heap(vram, usable, used),
-            _heap(visible, min(visible, usable), min(visible, used)),
-            _heap(gtt, gtt, 0),
+            _heap(vram, usable, used.vram),
+            _heap(visible, min(visible, usable), used.visible),
+            _heap(gtt, gtt, used.gtt),
         )
 
     def _usable_sizes(self) -> bytes:

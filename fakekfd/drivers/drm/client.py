@@ -14,6 +14,7 @@ class DrmClient:
         device, self.partition = _owner(state, node)
         self.driver = device.driver or ""
         self.is_render = node.kind == "render"
+        self.number = 0  # in State.clients, if amdgpu drives the card
         self.bus_id = b""  # set by SET_VERSION
         self.resets_at_creation: dict[int, int] = {}  # by amdgpu context
         self.resets_at_last_query: dict[int, int] = {}

@@ -15,8 +15,8 @@ from fakekfd.drivers.kfd.page_tables import PageTable
 from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.engines.memory import FileStore, GpuMemory, Region
 from fakekfd.errors import os_error
-from fakekfd.kernel.processes import vram_in_use
 from fakekfd.kernel.state import GpuPart
+from fakekfd.kernel.usage import node_usage
 from fakekfd.tree.entries import PAGE
 from fakekfd.uapi import kfd
 from fakekfd.vfs.files import Caller, OpenFile
@@ -121,6 +121,9 @@ class Buffers:
             raise os_error(errno.EINVAL)
         else:
             self._vms[args.gpu_id] = _Vm(file, file.storage)
+            self._caller.live.change(
+                "acquire_vm", number=client.number, pid=self._caller.pid, gpu_id=args.gpu_id
+            )
 
     def allocate(self, args: kfd.AllocMemoryOfGpuArgs) -> None:
         gpu, device = self._gpus.present(args.gpu_id)
@@ -203,12 +206,14 @@ class Buffers:
         self._account(args.gpu_id, buffer, 1)
 
     def _account(self, gpu_id: int, buffer: _Buffer, sign: int) -> None:
-        size = buffer.region.size
+        size, pid = sign * buffer.region.size, self._caller.pid
         if buffer.flags & kfd.ALLOC_MEM_FLAGS_VRAM:
-            self._slack[gpu_id] += sign * (-size % _VRAM_GRANULE)
-            self._caller.live.change("use_vram", pid=self._caller.pid, gpu_id=gpu_id, added=sign * size)
+            self._slack[gpu_id] += sign * (-buffer.region.size % _VRAM_GRANULE)
+            self._caller.live.change("use_memory", pid=pid, gpu_id=gpu_id, vram=size)
         elif buffer.flags & _IN_SYSTEM:
-            self._system_bytes += sign * size
+            self._system_bytes += size
+            if buffer.flags & kfd.ALLOC_MEM_FLAGS_GTT:
+                self._caller.live.change("use_memory", pid=pid, gpu_id=gpu_id, gtt=size)
 
     def _vm(self, gpu_id: int) -> _Vm:
         if gpu_id not in self._vms:
@@ -216,11 +221,11 @@ class Buffers:
         return self._vms[gpu_id]
 
     def _available(self, gpu_id: int) -> int:
-        gpu, device = self._gpus.present(gpu_id)
+        gpu, _ = self._gpus.present(gpu_id)
         state = self._caller.live.state
         all_vram = sum(node.gpu.vram for node in state.nodes if node.gpu)
         page_tables = max(all_vram >> 14, 8 << 20)
-        free = gpu.vram - page_tables - vram_in_use(state, device, gpu) - self._slack[gpu_id]
+        free = gpu.vram - page_tables - node_usage(state, gpu) - self._slack[gpu_id]
         return max(0, free - free % _VRAM_GRANULE)
 
     def _remaining_targets(self, args: kfd.MapMemoryToGpuArgs) -> Iterator[tuple[_Buffer, int]]:

@@ -76,6 +76,8 @@ class Queues:
             args.doorbell_offset += 8 * args.queue_id
         ring = _RINGS[args.queue_type](engine, args.ring_base_address, args.ring_size, *pointers)
         self._queues[args.queue_id] = Queue(gpu, ring, not isinstance(ring, SdmaRing), _is_active(args))
+        queue = {"gpu_id": gpu.gpu_id, "size": args.ring_size, "kind": args.queue_type}
+        self._caller.live.change("add_queue", pid=self._caller.pid, queue_id=args.queue_id, **queue)
         if self._scheduler not in chores:
             chores.append(self._scheduler)
         self._scheduler.wake()
@@ -83,6 +85,7 @@ class Queues:
     def destroy(self, args: kfd.DestroyQueueArgs) -> None:
         gpu_id = self._find(args.queue_id).gpu.gpu_id
         del self._queues[args.queue_id]
+        self._caller.live.change("remove_queue", pid=self._caller.pid, queue_id=args.queue_id)
         if self._gws_holders.get(gpu_id) == args.queue_id:
             del self._gws_holders[gpu_id]
 
