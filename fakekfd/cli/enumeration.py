@@ -56,6 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
         output = _enumerate(arguments, Runtime(), environment, None)
     else:
         machine = chosen_machine(arguments)
+        environment = dict(machine._state.profile.document.environment) | environment
         runtime = runtime_from(commands.settings(machine._state))
         with machine.patch(subprocesses="refuse", commands="real"):
             output = _enumerate(arguments, runtime, environment, commands.names(machine._state))

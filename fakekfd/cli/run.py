@@ -53,16 +53,16 @@ def main(arguments: argparse.Namespace) -> int:
     state = machine._state
     live = Live(state, commands.programs(arguments.commands, state))
     support.check()
+    added = {TRUTH_VARIABLE: TRUTH, **dict(state.profile.document.environment)}
     if arguments.commands == "auto" and os.path.basename(command[0]) == "rocminfo":
         from fakekfd.commands.installed import too_old
 
-        if warning := too_old(command[0], [gpu.gfx for gpu in machine.gpus], os.environ):
+        if warning := too_old(command[0], [gpu.gfx for gpu in machine.gpus], {**added, **os.environ}):
             print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 
     environment = entering.own_environment()
-    if TRUTH_VARIABLE not in os.environ:
-        environment.append(f"{TRUTH_VARIABLE}={TRUTH}".encode())
+    environment += [f"{name}={value}".encode() for name, value in added.items() if name not in os.environ]
     if os.getpid() == 1:
         entering.step_aside_as_init()
     control = None

@@ -93,6 +93,8 @@ def _become(
         sys.stderr = sys.__stderr__
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         state = machine._state
+        own = {name.encode(): value.encode() for name, value in state.profile.document.environment}
+        environment = {**own, **environment}
         entering.enter(Live(state, commands.programs(mode, state)), entering.Settings())
         entering.execute(command[0], command, [b"=".join(pair) for pair in environment.items()])
     except FakeKfdError as error:

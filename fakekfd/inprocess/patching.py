@@ -63,7 +63,7 @@ def _enter(view: View) -> None:
     with _lock:
         view.saved_variables = _runtime_variables()
         active.append(view)
-        _set_runtime_variables({})
+        _set_runtime_variables(dict(view.live.state.profile.document.environment))
         _forget_uname()
         if len(active) == 1:
             _divert()

@@ -83,6 +83,10 @@ def _amdgpu_declines(draft: Draft, device: Device) -> Device | None:
             _log_failed_probe(draft, device, _EINVAL)
         detail = f"amdgpu drives {hardware.gfx} from Linux {hardware.amdgpu_since.text} on."
         return _refuse(draft, device, "unsupported-by-amdgpu", detail)
+    if error := device.card.slot.probe_error:
+        _log_identity(draft, device)
+        _log_failed_probe(draft, device, -error)
+        return _refuse(draft, device, "init-failed", f"amdgpu's probe failed with error {error}.")
     if hardware.gc == (9, 4, 3) and hardware.asic_revision == 0 and era.mi300_revision_0_refused:
         draft.log_device(device, "Unsupported A0 hardware", ERROR)
         _log_failed_probe(draft, device, _ENODEV)

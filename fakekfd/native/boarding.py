@@ -51,6 +51,6 @@ def board(live: Live) -> RunningMachine:
     for number, handler in handlers.items():
         if handler is not None:
             signal.signal(number, handler)
-    _set_runtime_variables({})
+    _set_runtime_variables(dict(live.state.profile.document.environment))
     _forget_uname()
     return _Aboard(followed)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
+from fakekfd.profile.environment import ENVIRONMENT
 from fakekfd.profile.hardware import LANES, PCIE_GENERATION, WATTS, Hardware
 from fakekfd.profile.runtime import Runtime
 from fakekfd.profile.timeline import Event, EventTable
@@ -204,6 +205,9 @@ class Slot(NamedTuple):
     init_fault: Annotated[
         str | None, Choice(*INIT_FAULTS), "The step at which KFD fails to start it, on a broken machine."
     ] = None
+    probe_error: Annotated[
+        int | None, Integer(-4095, -1), "amdgpu's probe fails with this error, as the log gives it: -22."
+    ] = None
     sensors: Annotated[Sensors, Table(Sensors), "What its sensors read at boot."] = Sensors()
 
 
@@ -309,6 +313,7 @@ class Document(NamedTuple):
     ] = ()
     access: Annotated[Access, Table(Access), "Who may open what."] = Access()
     runtime: Annotated[Runtime, Table(Runtime), "What user space adds."] = Runtime()
+    environment: Annotated[tuple[tuple[str, str], ...], ENVIRONMENT, "Variables that steer runtimes."] = ()
     override: Annotated[
         tuple[Override, ...], Several(Table(Override), MAX_OVERRIDES), "Changes to single files."
     ] = ()

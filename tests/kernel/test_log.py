@@ -81,6 +81,19 @@ def test_a_failed_start(kernel, fault, lines):
 
 
 @pytest.mark.parametrize(
+    ("kernel", "line"),
+    [
+        ("6.1", "amdgpu: probe of 0000:03:00.0 failed with error -110"),
+        ("6.12", "amdgpu 0000:03:00.0: probe with driver amdgpu failed with error -110"),
+    ],
+)
+def test_a_probe_error(kernel, line):
+    machine = booted("rx580", kernel, pci="03:00.0", probe_error=-110)
+    assert log_lines(machine, "failed") == [line]
+    assert (machine.gpus, [card.reason for card in machine.skipped]) == ([], ["init-failed"])
+
+
+@pytest.mark.parametrize(
     ("kernel", "carve_out", "logged"),
     [("6.1", 1, 1), ("6.12", 1, 0), ("6.12", 64, 0), ("6.17", 1, 0), ("6.17", 64, 1)],
 )

@@ -1,0 +1,52 @@
+"""A profile's [environment] reaches programs in every way of running them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import fakekfd
+from tests.machines import machine_with
+
+NAME = "HSA_OVERRIDE_GFX_VERSION"
+MACHINE = machine_with("rx6700xt", environment={NAME: "10.3.0", "ROCR_VISIBLE_DEVICES": [0, 2]})
+SHOW = ["sh", "-c", f"echo ${NAME} $ROCR_VISIBLE_DEVICES"]
+
+
+def test_a_patch_sets_them_and_restores_the_hosts(monkeypatch):
+    monkeypatch.setenv(NAME, "9.0.0")
+    with MACHINE.patch() as running:
+        assert subprocess.check_output(SHOW) == b"10.3.0 0,2\n"
+        del os.environ[NAME]
+        assert running.run(SHOW, capture_output=True).stdout == b"0,2\n"
+    assert (os.environ[NAME], os.environ.get("ROCR_VISIBLE_DEVICES")) == ("9.0.0", None)
+
+
+def test_a_call_has_them():
+    assert MACHINE.call(os.getenv, NAME) == "10.3.0"
+
+
+@pytest.mark.parametrize(("own", "printed"), [({}, b"10.3.0 0,2\n"), ({NAME: "9.0.0"}, b"9.0.0 0,2\n")])
+def test_run_adds_those_that_the_caller_has_not_set(tmp_path, own, printed):
+    (path := tmp_path / "machine.toml").write_text(MACHINE.to_toml())
+    env = os.environ | own
+    assert MACHINE.run(SHOW, env=env, capture_output=True).stdout == printed
+    command = [sys.executable, "-m", "fakekfd"]
+    assert subprocess.check_output([*command, "run", path, "--", *SHOW], env=env) == printed
+    listed = subprocess.check_output([*command, "enumerate", path, "--format", "rocminfo"], env=env)
+    assert (b"gfx900" if own else b"gfx1030") in listed
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"LD_PRELOAD": "x.so"}, "unknown"),
+        ({NAME: 10.3}, "in quotes"),
+        ({NAME: "10.3.0\nLD_PRELOAD=x.so"}, "plain text"),
+        ({NAME: "\0"}, "plain text"),
+    ],
+)
+def test_what_is_refused(table, message):
+    with pytest.raises(fakekfd.ProfileError, match=message):
+        machine_with(environment=table)
