@@ -20,11 +20,11 @@ def account(assembly: Assembly) -> list[str]:
         f"assumed: {', '.join(list(assumed)[:_MOST_ASSUMPTIONS]) or 'nothing'}{more}",
         *(
             f"{'reproduced' if each.reproduced else 'not reproduced'}: {each.what}"
-            for each in assembly.symptoms
+            for each in dict.fromkeys(assembly.symptoms)
         ),
     ]
     if not assembly.symptoms:
-        lines.append("not reproduced: any symptom, as none was recognised. This is the hardware, working")
+        lines.append("no symptom was recognised, so the machine works")
     return [printable(line) for line in lines]
 
 

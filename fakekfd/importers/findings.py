@@ -99,6 +99,10 @@ class Incident:
     node: int | None = None
     number: int | None = None  # a fault's address, or a probe's errno
 
+    @property
+    def is_probe(self) -> bool:
+        return self.kind == "failed probe"
+
 
 @dataclass
 class Findings:
@@ -114,6 +118,7 @@ class Findings:
     first_fates: dict[tuple[int, ...], Fate] = field(default_factory=dict)  # by slot, as a thread first tells
     incidents: list[Incident] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    variables_in_use: set[str] = field(default_factory=set)  # in a command or a log, not just in a sentence
     open_error: str = ""  # of /dev/kfd, as in EINVAL
     unloaded_by: str = ""  # the words that show amdgpu was not loaded
     without_kfd: str = ""  # Windows or WSL

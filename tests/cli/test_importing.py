@@ -12,7 +12,7 @@ EARLIER = 'format = 1\nkernel = "5.4"\n'
 ACCOUNT = [
     "fakekfd: used: rocminfo",
     "fakekfd: assumed: kernel 6.12",
-    "fakekfd: not reproduced: any symptom, as none was recognised. This is the hardware, working",
+    "fakekfd: no symptom was recognised, so the machine works",
 ]
 
 

@@ -55,6 +55,10 @@ FACTS = {
         lambda machine: (round(machine.gpus[0].vram_bytes / GIB), machine.gpus[0].compute_units),
         (16, 64),
     ),
+    "apu-ttm-limit": (
+        lambda machine: (machine.gpus[0].vram_bytes, gtt_total(machine)),
+        (66818834432, 128849018880),
+    ),
     "kernel-in-os-field": (lambda machine: machine.kernel, "6.14.6-arch1-1"),
 }
 

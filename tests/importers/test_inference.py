@@ -61,7 +61,7 @@ def test_a_card_whose_probe_failed_has_no_driver(failure):
     probe = "[drm] initializing kernel modesetting (ALDEBARAN 0x1002:0x740F 0x1002:0x0C34 0x02)."
     machine, toml, _ = imported(f"{probe}\n{failure}\n{DMESG}")
     assert [gpu.pci for gpu in machine.gpus] == ["0000:08:00.0"]
-    assert [(card.pci, card.reason) for card in machine.skipped] == [("0000:0b:00.0", "no-driver")]
+    assert [(card.pci, card.reason) for card in machine.skipped] == [("0000:0b:00.0", "init-failed")]
     assert 'driver = "none"  # inferred' in toml
 
 

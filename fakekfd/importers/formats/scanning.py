@@ -29,6 +29,7 @@ class Field(NamedTuple):
     values: tuple[str, ...]
     text: str
     apart: bool  # a code fence, a prompt or much other text stands before it
+    start: int
 
 
 class Scanner:
@@ -48,7 +49,7 @@ class Scanner:
             key, groups = self._keys[match.lastindex or 0]
             apart = match.start() - end > _MAX_GAP or text.find(BREAK, end, match.start()) >= 0
             end = match.end()
-            yield Field(key, tuple(match[group] or "" for group in groups), match[0], apart)
+            yield Field(key, tuple(match[group] or "" for group in groups), match[0], apart, match.start())
 
 
 class Record(dict[str, tuple[str, ...]]):

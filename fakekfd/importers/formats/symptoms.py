@@ -5,7 +5,9 @@ import os
 import re
 
 from fakekfd.importers.findings import Findings, Incident
+from fakekfd.importers.formats.pasted import is_prose
 from fakekfd.importers.formats.scanning import ADDRESS, NUMBER, Field, Scanner, address
+from fakekfd.kernel.memory import PAGE_BYTES
 
 VARIABLES = {
     "HSA_OVERRIDE_GFX_VERSION": r"[0-9]{1,2}\.[0-9]\.[0-9]{1,2}",
@@ -19,7 +21,8 @@ VARIABLES = {
 _OPEN_ERRORS = {
     os.strerror(number): errno.errorcode[number]
     for number in (errno.EACCES, errno.ENOENT, errno.EPERM, errno.ENOMEM, errno.EFAULT, errno.EINVAL)
-} | {"Resource temporarily unavailable": "EAGAIN", "No such device": "ENODEV"}
+} | {"Resource temporarily unavailable": "EAGAIN", "No such device or address": "ENXIO"}
+_OPEN_ERRORS["No such device"] = "ENODEV"
 _DEVICE = f"amdgpu {ADDRESS}: (?:amdgpu: )?"
 _SCANNER = Scanner(
     {
@@ -36,9 +39,14 @@ _SCANNER = Scanner(
         "hang": rf"{_DEVICE}(?:ring [\w.]{{2,20}} timeout, signaled|MES failed to respond to msg)",
         "old_hang": r"\*ERROR\* (?:ring [\w.]{2,20} timeout, signaled|MES failed to respon)",
         "seen_hang": rf"HW Exception by GPU node-{NUMBER}[^\n]{{0,50}}GPU Hang",
+        "old_hang_in_kfd": "qcm fence wait loop timeout expired",
         "reset": f"{_DEVICE}GPU reset begin",
+        "reset_failed": r"GPU reset\([0-9]{1,6}\) failed",
+        "ttm": "but TTM size has been set as ([0-9]{7,15})",
+        "ttm_parameter": r"ttm(?:\.| )pages_limit=([0-9]{3,12})\b",
+        "built_in": "CONFIG_DRM_AMDGPU=y",
         "wsl": r"\nWSL environment detected",
-        **{name: rf"{name}(?:=|: ?)[\"']?({value})(?![\w,]|\.[0-9])" for name, value in VARIABLES.items()},
+        **{name: rf"{name}(?:=|: ?)[\"']?({value})(?!\w|[.,]\w)" for name, value in VARIABLES.items()},
     }
 )
 _KINDS = {
@@ -48,14 +56,24 @@ _KINDS = {
     "probe": "failed probe",
     "fatal": "failed probe",
 }
-_MOST_INCIDENTS = 16
+_MOST_INCIDENTS, _LINE = 16, 200
+_PAGES_LIMIT = ("ttm", "pages_limit")
 
 
 def read(text: str, findings: Findings) -> None:
     for field in _SCANNER.fields(text):
         findings.mentions += 1
         if field.key in VARIABLES:
-            findings.environment.setdefault(field.key, field.values[0])
+            _variable(field, text, findings)
+        elif field.key == "ttm":
+            findings.settle(_PAGES_LIMIT, int(field.values[0]) // PAGE_BYTES)
+        elif field.key == "ttm_parameter":
+            findings.offer(_PAGES_LIMIT, int(field.values[0]))
+        elif field.key == "built_in":
+            findings.offer(("driver", "built_in"), True)
+        elif field.key == "reset_failed":  # the card then stays as a hang leaves it
+            for incident in findings.incidents:
+                incident.kind = "hang" if incident.kind == "reset" else incident.kind
         elif field.key in ("open", "traced"):
             findings.open_error = findings.open_error or _OPEN_ERRORS[field.values[0]]
         elif field.key == "unloaded":
@@ -70,8 +88,18 @@ def read(text: str, findings: Findings) -> None:
             _add(_incident(field), findings)
 
 
+def _variable(field: Field, text: str, findings: Findings) -> None:
+    """The first value that is used holds, or else the first that is spoken of."""
+    before = text[max(field.start - _LINE, 0) : field.start].rpartition("\n")[2]
+    line = before + text[field.start : field.start + _LINE].partition("\n")[0]
+    if field.key not in findings.variables_in_use and not is_prose(line) and not re.match("# ?export", line):
+        findings.variables_in_use.add(field.key)
+        findings.environment[field.key] = field.values[0]
+    findings.environment.setdefault(field.key, field.values[0])
+
+
 def _incident(field: Field) -> Incident:
-    incident = Incident(_KINDS[re.sub("^(?:seen|old|new)_", "", field.key)])
+    incident = Incident(_KINDS[re.sub("^(?:seen|old|new)_|_in_kfd", "", field.key)])
     if field.key.startswith("seen"):
         incident.node = int(field.values[0])
     elif field.values:

@@ -33,6 +33,8 @@ def read(text: str, findings: Findings) -> None:
             _of_cards(folder, name, words, findings)
         elif (folder, name) == ("module/amdgpu/", "version") and re.match(r"[0-9]{1,2}\.[0-9]", words[0]):
             findings.settle(("driver", "dkms"), words[0])
+        elif module and name == "pages_limit" and re.fullmatch("[0-9]{3,12}", words[0]):
+            findings.hints.setdefault(("ttm", name), int(words[0]))
         elif module and (module[1], name) in PARAMETERS and words[0] in SWITCH_VALUES:
             findings.settle((module[1], name), SWITCH_VALUES[words[0]])
 

@@ -55,7 +55,8 @@ def assembled(findings: Findings, description: str = "") -> Assembly:
     symptoms = add_symptoms(sketch, evidence)
     state = sketch.boot()
     add_runtime(sketch, state, evidence)
-    for number, override in enumerate(remainder.overrides(state, evidence)):
+    first = len(state.profile.document.override)
+    for number, override in enumerate(remainder.overrides(state, evidence), first):
         for key, value in override.items():
             sketch.put(("override", number, key), value)
     return Assembly(sketch, sources, symptoms)

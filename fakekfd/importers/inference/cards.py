@@ -248,8 +248,6 @@ def _apply(entry: Entry, stated: dict[str, Any]) -> None:
 
 
 def _mark_inferred(entry: Entry, stated: dict[str, Any]) -> None:
-    if stated.get("driver") == "none" and entry.card.sightings[0].program == "dmesg":
-        entry.comments["driver"] = "inferred: amdgpu's probe failed"
     if stated.get("vram_width") == 0:
         entry.comments["vram_width"] = "as printed"
     needed = entry.hardware.gws_firmware
@@ -295,4 +293,4 @@ def _add_heap(entry: Entry, stated: dict[str, Any]) -> None:
         if heap % _CARVE_OUT_STEP == 0 and "vram" not in stated:
             stated["vram"] = heap
         elif heap != stated.get("vram"):
-            stated["gtt"] = heap
+            stated.setdefault("gtt", heap)

@@ -6,7 +6,7 @@ from typing import Any
 from fakekfd.importers.findings import Fate
 from fakekfd.importers.inference.evidence import Evidence, Placed, heap_fits, stated_heap
 from fakekfd.importers.inference.sketch import Changes, Sketch, size
-from fakekfd.kernel.memory import memory_partitions
+from fakekfd.kernel.memory import PAGE_BYTES, memory_partitions
 from fakekfd.kernel.state import State
 from fakekfd.profile.writing import KeyPath
 
@@ -53,6 +53,10 @@ def trials(state: State, evidence: Evidence) -> Iterator[tuple[Changes, str]]:
         unknown = [index for index, each in partitioned if not each.entry.card.stated("memory_partition")]
         yield {("card", index, "memory_partition"): mode for index in unknown}, "inferred"
     heaps = dict(_heaps(placed))
+    for each in placed:
+        has_own_limit = each.entry.card.stated("gtt") or state.profile.document.ttm.pages_limit
+        if each.entry.hardware.integrated and has_own_limit and (heap := stated_heap(each)):
+            yield {("ttm", "pages_limit"): heap[0] // PAGE_BYTES}, "inferred from the APU's heap"
     for key in ("gtt", "vram"):
         yield {path: value for path, value in heaps.items() if path[-1] == key}, ""
     yield heaps, ""

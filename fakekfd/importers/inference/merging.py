@@ -109,11 +109,14 @@ def merged(findings: Findings) -> list[Card]:
 
 def is_overridden(sighting: Sighting, findings: Findings) -> bool:
     """All that says what it is, is the target that HSA_OVERRIDE_GFX_VERSION makes every GPU show."""
-    version = findings.environment.get("HSA_OVERRIDE_GFX_VERSION")
-    if not (version and _shows_only_a_target(sighting)):
-        return False
+    return _shows_only_a_target(sighting) and sighting.keys["gfx"] == overriding_target(findings)
+
+
+def overriding_target(findings: Findings) -> str:
+    if not (version := findings.environment.get("HSA_OVERRIDE_GFX_VERSION")):
+        return ""
     major, minor, stepping = map(int, version.split("."))
-    return sighting.keys.get("gfx") == f"gfx{major}{minor}{stepping:x}"
+    return f"gfx{major}{minor}{stepping:x}"
 
 
 def _shows_only_a_target(sighting: Sighting) -> bool:

@@ -57,6 +57,7 @@ def _add_settings(sketch: Sketch, entries: list[Entry], findings: Findings) -> N
         unused = (path[-1] == "cik_support" and 7 not in majors) or (
             path[-1] == "si_support" and 6 not in majors
         )
+        unused = unused or (path[0] == "ttm" and not any(entry.hardware.integrated for entry in entries))
         if not unused and value != getattr(_DEFAULTS.get(path[0]), path[-1], None):
             sketch.put(path, value)
     if "kfd-compute" in settings.get(("kernel",), "") and ("driver", "dkms") not in settings:
@@ -64,7 +65,8 @@ def _add_settings(sketch: Sketch, entries: list[Entry], findings: Findings) -> N
     # Servers blacklist the module at boot and load it afterwards.
     at_boot = findings.unloaded_by.startswith("blacklist")
     bound = at_boot and any(entry.card.stated("driver") == "amdgpu" for entry in entries)
-    has_run = bound or any(entry.card.fate not in (None, Fate.UNBOUND) for entry in entries)
+    has_run = bound or bool(findings.incidents)
+    has_run = has_run or any(entry.card.fate not in (None, Fate.UNBOUND) for entry in entries)
     if has_run:
         sketch.put(("driver", "loaded"), None)
     elif findings.unloaded_by:

@@ -6,6 +6,7 @@ from typing import Any
 from fakekfd.importers.inference import figures
 from fakekfd.importers.inference.cards import Entry, spelled
 from fakekfd.importers.inference.evidence import Evidence, Placed
+from fakekfd.importers.inference.merging import overriding_target
 from fakekfd.importers.inference.sketch import Sketch
 from fakekfd.kernel.capabilities import gfx_name
 from fakekfd.kernel.state import State
@@ -32,7 +33,10 @@ def add_runtime(sketch: Sketch, state: State, evidence: Evidence) -> None:
         sketch.put(("runtime", "rocm"), release if known else None, comment)
     if state.era.driver_version < _SRAM_ECC_REPORTED and any(map(_is_gfx906_under_rocr, evidence.entries)):
         sketch.put(("runtime", "rocm"), "4.0", "assumed: later releases refuse gfx906 on this driver")
-    for number, misreport in enumerate(_misreports(state, evidence)[:_MOST_MISREPORTS]):
+    # With the variable in the profile, the target that it gives needs no misreport.
+    is_set = ("environment", "HSA_OVERRIDE_GFX_VERSION") in sketch.values
+    target = overriding_target(evidence.findings) if is_set else ""
+    for number, misreport in enumerate(_misreports(state, evidence, target)[:_MOST_MISREPORTS]):
         for key, value in misreport.items():
             sketch.put(("runtime", "misreport", number, key), value)
 
@@ -41,10 +45,10 @@ def _is_gfx906_under_rocr(entry: Entry) -> bool:
     return entry.hardware.gfx == "gfx906" and any(each.stack == "rocr" for each in entry.card.sightings)
 
 
-def _misreports(state: State, evidence: Evidence) -> list[dict[str, Any]]:
+def _misreports(state: State, evidence: Evidence, target: str) -> list[dict[str, Any]]:
     """One without an address stands for every card."""
     cards = [placed for placed in evidence.placed(state) if placed.device.hardware.gfx]
-    by_card = {spelled(placed.device.pci): list(_of_card(placed, state)) for placed in cards}
+    by_card = {spelled(placed.device.pci): list(_of_card(placed, state, target)) for placed in cards}
     first = next(iter(by_card.values()), [])
     common = [each for each in first if all(each in own for own in by_card.values())]
     return common + [
@@ -52,7 +56,7 @@ def _misreports(state: State, evidence: Evidence) -> list[dict[str, Any]]:
     ]
 
 
-def _of_card(placed: Placed, state: State) -> Iterator[dict[str, Any]]:
+def _of_card(placed: Placed, state: State, target: str) -> Iterator[dict[str, Any]]:
     hardware = placed.device.hardware
     units, memory = hardware.compute_units, hardware.vram
     for _, gpu in placed.nodes[:1]:
@@ -61,6 +65,8 @@ def _of_card(placed: Placed, state: State) -> Iterator[dict[str, Any]]:
         placed.entry.card, hardware, gfx_name(hardware, state.era), units, memory
     ):
         valid = {key: value for key, value in wrong.items() if _is_valid(key, value)}
+        if valid.get("name") == target:
+            del valid["name"]
         if valid.keys() - {"stack", "tool"}:
             yield valid
 
