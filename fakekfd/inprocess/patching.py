@@ -2,6 +2,7 @@
 
 import os
 import platform
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from fakekfd.inprocess import (  # noqa: F401
     descriptor_calls,
     listing,
     mutations,
+    netlink,
     path_calls,
     polling,
     spawning,
@@ -48,7 +50,7 @@ def _divert() -> None:
     """What the first patch does, and the last to leave undoes."""
     graft = Graft()
     with real_filesystem():
-        replacements = spawning.replacements()
+        replacements = [*spawning.replacements(), (socket.socket, "bind", netlink.bind)]
         _undo.append(_references.restore)
         _references.divert()
         for owner, name, replacement in replacements:

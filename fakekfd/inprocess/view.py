@@ -52,6 +52,7 @@ class View(RealHost):
         self.cwd: str | None = None  # set while the working directory is one that only the machine has
         self.cpus: int | None = None  # the mask that sched_setaffinity was given
         self.saved_variables: dict[str, str] = {}  # what leaving puts back
+        self.on_close: list[Callable[[], None]] = []
         self._thread = threading.get_ident()
         self._calls: list[OwnCalls] = []
 
@@ -65,6 +66,8 @@ class View(RealHost):
 
     def close(self) -> None:
         descriptors.forget_all(self.live)
+        while self.on_close:
+            self.on_close.pop()()
         for calls in self._calls:
             calls.close()
 

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Generator
 from struct import pack
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from fakekfd.errors import os_error
 from fakekfd.live import Live
@@ -21,6 +22,9 @@ from fakekfd.sandbox.tracees import TracedThread, Tracees
 from fakekfd.sandbox.view import AT_FDCWD, ON_HOST, TracedView
 from fakekfd.tree.paths import Place
 from fakekfd.vfs.files import Caller, Chore, OpenFile, Wait
+
+if TYPE_CHECKING:
+    from fakekfd.drivers.uevent_socket import UeventSender
 
 AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = 0x100, 0x1000
 SCRATCH_BYTES = 1 << 20
@@ -51,6 +55,7 @@ class Run:
         self.view = TracedView(live, self.carriers, self.scratch, shares_memory)
         self.core = SharedCore()
         self.chores: list[Chore] = [self.core]
+        self.uevent_sockets: dict[str, UeventSender | None] = {}  # by their names in /proc; None until bound
         self.stirred = False  # something has happened that chores, polls or waits may care about
         self._alarm: float | None = None
         live.listeners.append(self.stir)

@@ -24,6 +24,7 @@ _KEEP_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16  # in struct seccomp_data
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
+_AF_NETLINK, _NETLINK_KOBJECT_UEVENT = 16, 15
 _IOCTL_TYPES = b"Kd"  # KFD's and DRM's
 _FILE_COMMANDS = (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFL, fcntl.F_SETFL)
 
@@ -61,7 +62,9 @@ def main_filter(always: Iterable[str], on_watched: Positions, notified: Collecti
     # The memory of a process that made itself undumpable is closed even to its tracer.
     rules["prctl"] = _argument(0) + _when_any([_PR_SET_DUMPABLE], _argument(1) + _when_any([0], _fail(0)))
     rules |= {name: _fail(number) for name, number in _REFUSED.items()}
-    return _program(rules | {name: hold(name) for name in always})
+    of_uevents = _argument(2) + _when_any([_NETLINK_KOBJECT_UEVENT], hold("socket"))
+    rules["socket"] = _argument(0) + _when_any([_AF_NETLINK], of_uevents)
+    return _program({name: hold(name) for name in always} | rules)
 
 
 def descriptor_filter(on_watched: Positions, descriptors: range) -> bytes:

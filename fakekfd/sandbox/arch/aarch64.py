@@ -34,8 +34,8 @@ _NUMBERS = SHARED_NUMBERS | {
     "pwritev": 70, "sendfile": 71, "pselect6": 72, "ppoll": 73, "splice": 76, "readlinkat": 78,
     "newfstatat": 79, "fstat": 80, "fsync": 82, "fdatasync": 83, "utimensat": 88, "exit_group": 94,
     "init_module": 105, "delete_module": 106, "syslog": 116, "sched_setaffinity": 122,
-    "sched_getaffinity": 123, "uname": 160, "prctl": 167, "sysinfo": 179, "bind": 200, "connect": 203,
-    "execve": 221, "mmap": 222, "mbind": 235, "get_mempolicy": 236, "set_mempolicy": 237,
+    "sched_getaffinity": 123, "uname": 160, "prctl": 167, "sysinfo": 179, "socket": 198, "bind": 200,
+    "connect": 203, "execve": 221, "mmap": 222, "mbind": 235, "get_mempolicy": 236, "set_mempolicy": 237,
     "name_to_handle_at": 264, "finit_module": 273, "renameat2": 276, "seccomp": 277, "memfd_create": 279,
     "execveat": 281, "copy_file_range": 285, "preadv2": 286, "pwritev2": 287, "statx": 291,
 }

@@ -21,9 +21,9 @@ from fakekfd.vfs.status import Status
 _NUMBERS = SHARED_NUMBERS | {
     "read": 0, "write": 1, "open": 2, "close": 3, "stat": 4, "fstat": 5, "lstat": 6, "poll": 7, "lseek": 8,
     "mmap": 9, "ioctl": 16, "pread": 17, "pwrite": 18, "readv": 19, "writev": 20, "access": 21, "select": 23,
-    "dup": 32, "dup2": 33, "sendfile": 40, "connect": 42, "bind": 49, "execve": 59, "uname": 63, "fcntl": 72,
-    "fsync": 74, "fdatasync": 75, "truncate": 76, "ftruncate": 77, "getdents": 78, "getcwd": 79, "chdir": 80,
-    "fchdir": 81, "rename": 82, "mkdir": 83, "rmdir": 84, "creat": 85, "link": 86, "unlink": 87,
+    "dup": 32, "dup2": 33, "sendfile": 40, "socket": 41, "connect": 42, "bind": 49, "execve": 59, "uname": 63,
+    "fcntl": 72, "fsync": 74, "fdatasync": 75, "truncate": 76, "ftruncate": 77, "getdents": 78, "getcwd": 79,
+    "chdir": 80, "fchdir": 81, "rename": 82, "mkdir": 83, "rmdir": 84, "creat": 85, "link": 86, "unlink": 87,
     "symlink": 88, "readlink": 89, "chmod": 90, "fchmod": 91, "chown": 92, "fchown": 93, "lchown": 94,
     "sysinfo": 99, "syslog": 103, "utime": 132, "mknod": 133, "statfs": 137, "fstatfs": 138, "prctl": 157,
     "chroot": 161, "mount": 165, "umount2": 166, "init_module": 175, "delete_module": 176, "setxattr": 188,

@@ -13,6 +13,7 @@ from fakekfd.sandbox.calls import (
     descriptors,
     executing,
     folders,
+    netlink,
     opening,
     placing,
     polling,
@@ -124,7 +125,7 @@ _ALWAYS: dict[str, Handler] = {
     **dict.fromkeys(("renameat", "renameat2"), partial(changing.move, with_folders=True, linking=False)),
     "link": partial(changing.move, with_folders=False, linking=True),
     "linkat": partial(changing.move, with_folders=True, linking=True),
-    "bind": partial(changing.name_socket, binding=True),
+    "bind": netlink.bind,
     "connect": partial(changing.name_socket, binding=False),
     # Changing files
     "chmod": _by_path(changing.chmod),
@@ -147,6 +148,7 @@ _ALWAYS: dict[str, Handler] = {
     "file_setattr": _by_folder(changing.not_permitted, 4),
     "truncate": _by_path(changing.truncate),
     # The rest of the machine
+    "socket": netlink.open_socket,
     "syslog": system.syslog,
     "uname": system.uname,
     "sysinfo": system.sysinfo,
@@ -162,6 +164,7 @@ _HANDLERS = _ALWAYS | descriptors.HANDLERS | polling.HANDLERS
 _TRACED = {
     *("execve", "execveat", "uname", "sysinfo", "dup2", "dup3", "bind", "connect", "sendfile", "select"),
     *("pselect6", "splice", "copy_file_range", "preadv2", "pwritev2", "mmap", "getxattrat", "setxattrat"),
+    "socket",
 }
 
 ON_WATCHED = placing.ON_WATCHED
