@@ -111,6 +111,10 @@ class Directory:
     def count_folders(self) -> int:
         return sum(isinstance(child, Directory) for child in self.children.values())
 
+    def forget(self) -> None:
+        """Free what has been made. It is made again when it is asked for."""
+        self._built, self._made, self._all = {}, {}, None
+
     def _part(self, number: int) -> Children:
         if number not in self._built:
             self._built[number] = self._parts[number]()
@@ -157,6 +161,9 @@ class Current(Directory):
     @property
     def children(self) -> dict[str, Entry]:
         return self._folder().children
+
+    def forget(self) -> None:
+        self._latest = None
 
     def _folder(self) -> Directory:
         state, latest = self._now(), self._latest

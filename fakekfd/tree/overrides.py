@@ -3,7 +3,9 @@
 import errno
 import posixpath
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from fakekfd.kernel.state import State
@@ -138,36 +140,45 @@ def _failing_device(node: DeviceNode, number: int) -> DeviceNode:
 
 def _rewritten(file: File, override: Override) -> File:
     """Successive edits of one file are kept in a list: nested, thousands of them would overflow the stack."""
-    edits = file.produce if isinstance(file.produce, partial) and file.produce.func is edited else None
-    original, earlier = edits.args if edits else (file, ())
-    return File(
-        partial(edited, original, (*earlier, override)), mode=file.mode, size=file.size, write=file.write
-    )
+    if isinstance(file.produce, partial) and file.produce.func is edited:
+        file.produce.args[1].append(override)
+        return file
+    return File(partial(edited, file, [override]), mode=file.mode, size=file.size, write=file.write)
 
 
-def edited(original: File, edits: tuple[Override, ...]) -> bytes:
+def edited(original: File, edits: Iterable[Override]) -> bytes:
     data: bytes | None = None
     error = 0
-    for edit in edits:
-        if edit.error:
-            error = getattr(errno, edit.error)
-        elif edit.content is not None or edit.hex is not None:
-            error, data = (
-                0,
-                edit.content.encode()
-                if edit.content is not None
-                else bytes.fromhex("".join(str(edit.hex).split())),
-            )
-        elif not error:
-            data = original.read() if data is None else data
-            data = data[: edit.truncate] if edit.key is None else _with_key(data, edit.key, edit.value)
+    for sets_keys, run in groupby(edits, lambda edit: edit.key is not None):
+        for edit in () if sets_keys else run:
+            if edit.error:
+                error = getattr(errno, edit.error)
+            elif edit.content is not None:
+                error, data = 0, edit.content.encode()
+            elif edit.hex is not None:
+                error, data = 0, bytes.fromhex("".join(edit.hex.split()))
+            elif not error:
+                data = (original.read() if data is None else data)[: edit.truncate]
+        if sets_keys and not error:
+            data = _with_keys(original.read() if data is None else data, run)
     return fail(error) if error else data or b""
 
 
-def _with_key(data: bytes, key: str, value: str | None) -> bytes:
-    start = f"{key} ".encode()
-    line = b"" if value is None else start + f"{value}\n".encode()
+def _with_keys(data: bytes, edits: Iterable[Override]) -> bytes:
+    """Each edit replaces or drops the lines that start with its key, or else adds one."""
     lines = data.splitlines(keepends=True)
-    if not any(each.startswith(start) for each in lines):
-        return data + line
-    return b"".join(line if each.startswith(start) else each for each in lines)
+    numbers: dict[bytes, list[int]] = defaultdict(list)  # of the lines, by their first word
+    for number, line in enumerate(lines):
+        numbers[line.partition(b" ")[0]].append(number)
+    for edit in edits:
+        start = f"{edit.key} ".encode()
+        line = b"" if edit.value is None else start + f"{edit.value}\n".encode()
+        candidates = numbers[start.partition(b" ")[0]]
+        candidates[:] = [number for number in candidates if lines[number]]
+        found = [number for number in candidates if lines[number].startswith(start)]
+        for number in found:
+            lines[number] = line
+        if not found:
+            candidates.append(len(lines))
+            lines.append(line)
+    return b"".join(lines)

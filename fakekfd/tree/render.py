@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 
 from fakekfd.errors import RenderError, printable
@@ -16,7 +17,7 @@ MARKER = ".fakekfd"
 _STAGING = ".fakekfd-unfinished-"
 
 
-def render(state: State, directory: str) -> None:
+def render(state: State, directory: str, on_file: Callable[[], None] = lambda: None) -> None:
     """The directory must be new, empty, or an earlier rendering, whose other files stay."""
     entries = {**build_tree(state).root.children, "dmesg": constant(dmesg_text(state.log), mode=0o644)}
     del entries["run"]  # udev's notes mean nothing to a program that is pointed at a directory
@@ -31,7 +32,7 @@ def render(state: State, directory: str) -> None:
         created = _missing_folders(directory)
         try:
             os.makedirs(directory, exist_ok=True)
-            _stage_and_swap(entries, directory)
+            _stage_and_swap(entries, directory, on_file)
         except BaseException:
             for folder in created:
                 with suppress(OSError):
@@ -50,14 +51,14 @@ def _missing_folders(directory: str) -> list[str]:
     return [] if os.path.lexists(path) else [path, *_missing_folders(os.path.dirname(path))]
 
 
-def _stage_and_swap(entries: dict[str, Entry], directory: str) -> None:
+def _stage_and_swap(entries: dict[str, Entry], directory: str, on_file: Callable[[], None]) -> None:
     marker = File(
         lambda: b"fakekfd render wrote this directory, and will replace sys, proc, dev and dmesg in it.\n"
     )
     entries = {MARKER: marker, **entries}
     with tempfile.TemporaryDirectory(prefix=_STAGING, dir=directory) as staging:
         for name, entry in entries.items():
-            _write(entry, os.path.join(staging, name))
+            _write(entry, os.path.join(staging, name), on_file)
         moves = []
         for name in entries:
             final = os.path.join(directory, name)
@@ -74,7 +75,7 @@ def _stage_and_swap(entries: dict[str, Entry], directory: str) -> None:
             raise
 
 
-def _write(entry: Entry, path: str) -> None:
+def _write(entry: Entry, path: str, on_file: Callable[[], None]) -> None:
     if isinstance(entry, Link):
         os.symlink(entry.target, path)
     elif isinstance(entry, Directory):
@@ -82,7 +83,8 @@ def _write(entry: Entry, path: str) -> None:
         for name, child in entry.children.items():
             # An empty overlay is there only to hide something of the host's.
             if not isinstance(child, Overlay) or _holds_anything(child):
-                _write(child, f"{path}/{name}")
+                _write(child, f"{path}/{name}", on_file)
+        entry.forget()
     else:
         # A directory holds neither devices nor failing reads: both become empty files, the latter mode 0.
         data, mode = b"", entry.mode
@@ -96,6 +98,7 @@ def _write(entry: Entry, path: str) -> None:
         with open(path, "xb") as file:
             file.write(data)
         os.chmod(path, mode)
+        on_file()
 
 
 def _holds_anything(overlay: Overlay) -> bool:
