@@ -14,6 +14,7 @@ EXAMPLES = """\
   fakekfd fuzz -- ./my-detector
   fakekfd fuzz --count '^GPU [0-9]+' --seed 7 -- ./my-detector --list
   fakekfd fuzz --damage --allow-status 1 -- ./my-detector
+  fakekfd fuzz --events -- ./my-monitor --interval 0.1
   fakekfd fuzz --keep-going --json -- ./my-detector
   fakekfd fuzz -- sh -c './my-detector --json | ./compare "$FAKEKFD_TRUTH"'
   fakekfd fuzz --damage --corpus testdata/fuzz/FuzzParse --corpus-format go
@@ -36,6 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--examples", type=int, default=100, metavar="N", help="different machines to try; default: 100")
     add("--seed", type=int, metavar="N", help="the same seed and options give the same search")
     add("--damage", action="store_true", help="also truncate, corrupt and remove files")
+    add("--events", action="store_true", help="for a monitor: unplug, hang and heat cards while it runs")
+    add("--duration", type=float, metavar="SECONDS", help="how long each run with --events lasts; default: 3")
     add("--keep-going", action="store_true", help="try every machine, and report each distinct failure once")
     add("--json", action="store_true", help="print the result as JSON")
     add("--jobs", type=int, metavar="N", help="runs at once; default: one per core")
@@ -48,13 +51,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("what fails, besides a crash").add_argument
-    add("--timeout", type=float, default=10, metavar="SECONDS", help="a longer run is a hang; default: 10")
+    add("--timeout", type=float, metavar="SECONDS", help="a longer run is a hang; default: 10")
     add("--allow-status", action="append", default=[], metavar="N,...", help="exit statuses as good as 0")
     add("--count", metavar="PATTERN", help="one line of output must match this regular expression per GPU")
 
     add = parser.add_argument_group("which machines").add_argument
-    add("--min-gpus", type=int, metavar="N", help="default: 0")
-    add("--max-gpus", type=int, metavar="N", help="default: 64, or 16 with --damage or --corpus")
+    add("--min-gpus", type=int, metavar="N", help="default: 0, or 1 with --events")
+    add("--max-gpus", type=int, metavar="N", help="default: 64, or 16 with --damage, --events or --corpus")
     add("--card", action="append", metavar="MODEL,...", help="only these catalogue cards")
     add("--kernel", action="append", metavar="VERSION,...", help="only these kernels")
     add("--min-kernel", metavar="VERSION", help="no older kernel")
@@ -81,12 +84,13 @@ def main(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace, command: list[str]) -> None:
     if not 1 <= arguments.examples <= _MAX_EXAMPLES:
         raise FakeKfdError(f"--examples: {shown(arguments.examples)} is not from 1 to {_MAX_EXAMPLES}")
-    if not 0 < arguments.timeout <= _MAX_SECONDS:
-        raise FakeKfdError(f"--timeout: {arguments.timeout:g} is not above 0 and at most {_MAX_SECONDS}")
+    for name in ("timeout", "duration"):
+        if (seconds := getattr(arguments, name)) is not None and not 0 < seconds <= _MAX_SECONDS:
+            raise FakeKfdError(f"--{name}: {seconds:g} is not above 0 and at most {_MAX_SECONDS}")
     if arguments.jobs is not None and not 1 <= arguments.jobs <= _MAX_JOBS:
         raise FakeKfdError(f"--jobs: {shown(arguments.jobs)} is not from 1 to {_MAX_JOBS}")
     if arguments.corpus is not None:
-        if given := [name for name in ("keep_going", "json", "jobs") if getattr(arguments, name)]:
+        if given := [name for name in ("keep_going", "json", "jobs", "events") if getattr(arguments, name)]:
             raise FakeKfdError(f"--corpus runs nothing. Leave out --{given[0].replace('_', '-')}")
         if command or arguments.count is not None or arguments.allow_status or arguments.output is not None:
             raise FakeKfdError("--corpus runs nothing. Leave out the command, --count, --allow-status and -o")
@@ -96,6 +100,19 @@ def _check(arguments: argparse.Namespace, command: list[str]) -> None:
         raise FakeKfdError("no command is given. Write it last, as in `fakekfd fuzz -- ./my-detector`")
     if arguments.damage and arguments.count is not None:
         raise FakeKfdError("a damaged machine has no one right number of GPUs. Give --count or --damage")
+    if arguments.events:
+        _check_events(arguments)
+    elif arguments.duration is not None:
+        raise FakeKfdError("--duration goes with --events. To limit an ordinary run, give --timeout")
+
+
+def _check_events(arguments: argparse.Namespace) -> None:
+    if arguments.count is not None:
+        raise FakeKfdError("a changing machine has no one right number of GPUs. Give --count or --events")
+    if arguments.timeout is not None:
+        raise FakeKfdError("with --events a long run is no hang. Give --duration instead of --timeout")
+    if arguments.damage:
+        raise FakeKfdError("--damage and --events are two searches. Run one after the other")
 
 
 def _items(options: list[str] | None) -> list[str] | None:
@@ -109,7 +126,9 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
     bounds: dict[str, Any] = {"cards": _items(arguments.card), "kernels": _items(arguments.kernel)}
     bounds |= {name: getattr(arguments, name) for name in _OPTIONS_BY_ARGUMENT if name not in bounds}
-    if bounds["max_gpus"] is None and (arguments.damage or arguments.corpus is not None):
+    if bounds["min_gpus"] is None and arguments.events and bounds["max_gpus"] != 0:
+        bounds["min_gpus"] = 1
+    if bounds["max_gpus"] is None and (arguments.damage or arguments.events or arguments.corpus is not None):
         bounds["max_gpus"] = max(16, bounds["min_gpus"] or 0)
     bounds = {name: value for name, value in bounds.items() if value is not None}
     bounds |= {"allow_skipped": not arguments.no_skipped, "allow_restricted": not arguments.no_restricted}
@@ -146,10 +165,13 @@ def _fuzz(arguments: argparse.Namespace, command: list[str], seed: int) -> int:
     trial = Trial(
         command=command,
         commands=arguments.commands,
-        timeout=arguments.timeout,
-        statuses=frozenset([0, *map(_status, _items(arguments.allow_status) or ())]),
+        timeout=(arguments.duration or 3) if arguments.events else (arguments.timeout or 10),
+        statuses=frozenset(
+            [*[0] * (not arguments.events), *map(_status, _items(arguments.allow_status) or ())]
+        ),
         gpu_line=_pattern(arguments.count),
         by_message=arguments.keep_going,
+        is_monitor=arguments.events,
     )
     jobs = min(arguments.jobs or len(os.sched_getaffinity(0)), arguments.examples, _MAX_JOBS)
     with closing(Workers(trial, jobs)) as workers:  # before Hypothesis makes this process large

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from fakekfd.errors import FakeKfdError, printable
 from fakekfd.fuzzing.search import Finding
-from fakekfd.fuzzing.trial import Failure, Trial, truth_text
+from fakekfd.fuzzing.trial import Trial
 from fakekfd.fuzzing.wording import faults_in_words
 from fakekfd.fuzzing.workers import Workers
 from fakekfd.profile.writing import KeyPath, to_toml
-from fakekfd.tree.own import TRUTH_VARIABLE
 
 _DEFAULT_OUTPUT = "fakekfd-failure.toml"
 _WIDEST_LINE = 300
@@ -53,13 +52,8 @@ def save(finding: Finding, trial: Trial, workers: Workers, seed: int, output: st
     profile = _saved(output or _DEFAULT_OUTPUT, text)
     words = ["fakekfd", "run", profile, *["--commands", trial.commands] * (trial.commands != "auto")]
     line = " ".join(map(_quoted, [*words, "--", *trial.command]))
-    repeats = True
-    # Only a command that behaves otherwise without the ground truth needs it in order to replay.
-    if not _alike(failure, workers.run_alone(table, with_truth=False)):
-        truth = _saved(f"{profile.removesuffix('.toml')}.json", truth_text(finding.case.base))
-        line = f"{TRUTH_VARIABLE}={_quoted(os.path.abspath(truth))} {line}"
-        again = workers.run_alone(table)
-        repeats = again is not None and again.symptom == failure.symptom
+    again = workers.run_alone(table)
+    repeats = again is not None and again.symptom == failure.symptom
     return Saved(
         *(finding.number, finding.machines, failure.symptom.kind, failure.summary, repeats, faults),
         *(failure.report, failure.stdout, failure.stderr, text, profile, line),
@@ -86,15 +80,9 @@ def print_failure(saved: Saved, finding: Finding, seed: int) -> None:
     if saved.machine == 1:
         print("That was the first and simplest machine, so the command may fail everywhere.")
     if not saved.repeats:
-        print("It did not fail that way when run again, so the failure may not depend on the machine.")
+        doubt = "be a race with an event" if finding.case.timeline.steps else "not depend on the machine"
+        print(f"It did not fail that way when run again, so the failure may {doubt}.")
     print(f"Saved as {printable(saved.file)}. To see it again:\n\n{saved.replay}")
-
-
-def _alike(failure: Failure, other: Failure | None) -> bool:
-    """What a hanging command has printed so far is a matter of chance, as are a crash report's addresses."""
-    if other is None or other.symptom != failure.symptom:
-        return False
-    return other == failure or failure.symptom.kind == "hang" or bool(failure.report)
 
 
 def _indented(lines: list[str]) -> str:

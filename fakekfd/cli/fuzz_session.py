@@ -7,11 +7,12 @@ from typing import Any
 
 from fakekfd.cli.fuzz_progress import Silent, progress_of
 from fakekfd.cli.fuzz_report import check_output, print_failure, save
-from fakekfd.fuzzing.cases import cases
+from fakekfd.fuzzing.cases import cases, eventful_cases
 from fakekfd.fuzzing.search import Finding, Search
 from fakekfd.fuzzing.shrinking import MAX_SECONDS, shrink
+from fakekfd.fuzzing.timelines import timelines
 from fakekfd.fuzzing.trial import Trial
-from fakekfd.fuzzing.usual import usual_cases
+from fakekfd.fuzzing.usual import usual_cases, usual_timelines
 from fakekfd.fuzzing.workers import Workers
 from fakekfd.strategies import machines
 from fakekfd.strategies.bounds import Bounds, checked_bounds
@@ -24,11 +25,16 @@ def search_and_report(
     if arguments.seed is None:  # said first, so that an interrupted search can be repeated too
         print(f"Seed {seed}.", file=sys.stderr)
     bounds, damage = checked_bounds(**keywords), arguments.damage
+    if trial.is_monitor:
+        usual = usual_timelines(bounds, trial.timeout)
+        generated = eventful_cases(machines(**keywords), timelines(bounds, trial.timeout))
+    else:
+        usual, generated = usual_cases(bounds, damage=damage), cases(machines(**keywords), damage=damage)
     with progress_of(arguments.examples) as progress:
         search = Search(workers, arguments.examples, progress, keep_going=arguments.keep_going)
         stage = "searching"
         try:
-            search.run(usual_cases(bounds, damage=damage), cases(machines(**keywords), damage=damage), seed)
+            search.run(usual, generated, seed)
             stage = "shrinking"
             _shrink_all(list(search.findings.values()), workers, bounds, progress)
         except KeyboardInterrupt:

@@ -93,6 +93,11 @@ def explained(report: list[str]) -> Crash | None:
     return reader(report)
 
 
+def is_uncaught(start: str, line_before: str) -> bool:
+    """A Python program may log a traceback that it has dealt with. One that ends a thread is announced."""
+    return not start.startswith("Traceback") or line_before.startswith("Exception in thread ")
+
+
 def gist(message: str) -> str:
     """A message without its numbers, names with digits and quotations, which vary with the machine."""
     words = re.sub(r"'[^']*'|\"[^\"]*\"", "", message).split()

@@ -81,6 +81,8 @@ class Search:
         if failure.symptom.kind == "signal" or "Sanitizer" in failure.symptom.site:
             return failure
         again = self._workers.run_alone(case.table)
+        if again is None and case.timeline.steps and self._runs_in_company(case):
+            return failure  # a race with an event
         if again is None and self._workers.count > 1:
             self._workers.count = 1
             self._progress.note(
@@ -88,3 +90,8 @@ class Search:
                 "Runs may share a file or a port, so the rest go one at a time, as with --jobs 1."
             )
         return again
+
+    def _runs_in_company(self, case: Case) -> bool:
+        """Two monitors overlap from start to end, so one try shows whether they disturb each other."""
+        tickets = [self._workers.start(case.base.to_dict()) for _ in range(2)]
+        return list(map(self._workers.verdict, tickets)) == [None, None]

@@ -8,6 +8,7 @@ from fakekfd.errors import ProfileError
 from fakekfd.fuzzing.cases import Case, case_of
 from fakekfd.fuzzing.search import Finding
 from fakekfd.fuzzing.simpler import complexity, simpler_tables
+from fakekfd.fuzzing.timelines import Step
 from fakekfd.fuzzing.trial import Failure
 from fakekfd.fuzzing.usual import plain_machine
 from fakekfd.machine import Machine, from_dict
@@ -38,11 +39,15 @@ def shrink(finding: Finding, run: Callable[[Table], Failure | None], bounds: Bou
 
 def _complexity(case: Case, bounds: Bounds) -> tuple[int, ...]:
     picks = sum(abs(fault.owner) + fault.picks.where + fault.picks.what for fault in case.faults)
-    return len(case.faults), *complexity(case.base, bounds), picks
+    picks += sum(step.owner + bool(step.polled) for step in case.timeline.steps)
+    return len(case.faults) + len(case.timeline.steps), *complexity(case.base, bounds), picks
 
 
 def _candidates(case: Case, bounds: Bounds) -> Iterator[Case]:
-    base, faults, _ = case
+    base, faults, timeline, _ = case
+    yield from (
+        case_of(base, faults, timeline._replace(steps=each)) for each in _simpler_steps(timeline.steps)
+    )
     if len(faults) > 1:
         yield case_of(base)
     for at in range(len(faults)):
@@ -57,7 +62,18 @@ def _candidates(case: Case, bounds: Bounds) -> Iterator[Case]:
         yield from (case_of(base, (*faults[:at], each, *faults[at + 1 :])) for each in changes)
     for machine in _simpler_machines(base, bounds):
         if machine and bounds.admit(machine):
-            yield case_of(machine, faults)
+            yield case_of(machine, faults, timeline)
+
+
+def _simpler_steps(steps: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+    yield ()
+    yield from (steps[:at] + steps[at + 1 :] for at in range(len(steps)))
+    yield tuple(step._replace(owner=0) for step in steps)
+    for at, step in enumerate(steps):
+        yield from (
+            (*steps[:at], each, *steps[at + 1 :])
+            for each in (step._replace(owner=0), step._replace(polled=None))
+        )
 
 
 def _simpler_machines(machine: Machine, bounds: Bounds) -> Iterator[Machine | None]:

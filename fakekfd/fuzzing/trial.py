@@ -11,8 +11,7 @@ from fakekfd.fuzzing import crashes
 from fakekfd.fuzzing.forking import CANNOT_START, run_forked
 from fakekfd.machine import Machine
 from fakekfd.profile.values import shown
-from fakekfd.tree.own import TRUTH_VARIABLE
-from fakekfd.tree.truth import json_text
+from fakekfd.tree.own import TRUTH, TRUTH_VARIABLE
 
 _KEPT_LINES = 12
 _LONGEST_REPORT = 1000
@@ -67,17 +66,16 @@ class _Errors(_Lines):
     def __init__(self) -> None:
         super().__init__(crashes.START)
         self.report: list[str] = []
+        self.uncaught: list[str] = []  # the last that the program did not merely log
 
     def take(self, line: str) -> None:
-        self.tail.append(line)
         if crashes.START.match(line):
             self.report = [line]
+            if crashes.is_uncaught(line, self.tail[-1] if self.tail else ""):
+                self.uncaught = self.report
         elif 0 < len(self.report) < _LONGEST_REPORT:
             self.report.append(line)
-
-
-def truth_text(machine: Machine) -> str:
-    return json_text(machine._state)
+        self.tail.append(line)
 
 
 class Trial(NamedTuple):
@@ -87,15 +85,11 @@ class Trial(NamedTuple):
     statuses: frozenset[int] = frozenset([0])
     gpu_line: re.Pattern[str] | None = None
     by_message: bool = False  # see Symptom
+    is_monitor: bool = False  # so it should still be running when the time is up
 
-    def run(self, machine: Machine, truth_file: str | None, owner: int) -> Failure | None:
+    def run(self, machine: Machine, owner: int) -> Failure | None:
         """For a worker process: see `run_forked`."""
-        environment = dict(os.environb)
-        environment.pop(TRUTH_VARIABLE.encode(), None)
-        if truth_file:
-            with open(truth_file, "w", encoding="utf-8") as file:
-                file.write(truth_text(machine))
-            environment[TRUTH_VARIABLE.encode()] = os.fsencode(truth_file)
+        environment = {**os.environb, TRUTH_VARIABLE.encode(): TRUTH.encode()}
         stdout, stderr = _Lines(self.gpu_line), _Errors()
         sinks = (stdout.feed, stderr.feed)
         status = run_forked(machine, self.command, self.commands, environment, sinks, self.timeout, owner)
@@ -107,10 +101,16 @@ class Trial(NamedTuple):
         return self._judged(status, len(machine.gpus), stdout, stderr)
 
     def _judged(self, status: int | None, gpus: int, stdout: _Lines, stderr: _Errors) -> Failure | None:
-        crash = crashes.explained(stderr.report) if status and stderr.report else None
+        runs_on = self.is_monitor and status is None
+        report = stderr.uncaught if runs_on else stderr.report if status else []
+        crash = crashes.explained(report) if report else None
         last_words = next(filter(str.strip, reversed(stderr.tail)), "") if self.by_message else ""
         details = (crash.site, "") if crash else ("", crashes.gist(last_words))
-        if status is None:
+        if runs_on:
+            if not crash:
+                return None
+            symptom, summary = Symptom("crash", 0, *details), "reported a crash, and ran on"
+        elif status is None:
             symptom, summary = Symptom("hang", 0), f"did not finish in {self.timeout:g} s"
         elif status < 0:
             symptom = Symptom("signal", -status, *details)
@@ -119,6 +119,7 @@ class Trial(NamedTuple):
             symptom, summary = Symptom("crash", status, *details), f"crashed, with exit status {status}"
         elif status not in self.statuses:
             symptom, summary = Symptom("status", status, *details), f"exited with status {status}"
+            summary += ", before its time was up" * self.is_monitor
         elif self.gpu_line and stdout.matches != gpus:
             symptom = Symptom("count", int(stdout.matches > gpus))
             summary = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fakekfd.fuzzing.cases import Case, case_of
+from fakekfd.fuzzing.timelines import POLLED, Step, Timeline, stories
 from fakekfd.machine import Machine, from_dict, load
 from fakekfd.profile import catalogue
 from fakekfd.strategies.assembly import MAX_PARTITIONABLE, assembled, plainest
@@ -51,6 +52,19 @@ def usual_cases(bounds: Bounds, *, damage: bool) -> Iterator[Case]:
     for machine in map(load, catalogue.machine_names()):
         if bounds.admit(machine):
             yield case_of(machine)
+
+
+def usual_timelines(bounds: Bounds, seconds: float) -> Iterator[Case]:
+    """On the simplest machines: a card pulled out in the midst of a read, and each story alone."""
+    one, two = plain_machine(bounds, 1), plain_machine(bounds, 2)
+    accelerator = assembled(Plan(1, bounds.kernels[0], [Group({"model": "mi300x"})]), bounds)
+    machines = [machine for machine in (one, two, accelerator) if machine and bounds.admit(machine)]
+    yield from map(case_of, machines[:1])
+    plots = [(Step("unplug", 0, path),) for path in POLLED] + [
+        tuple(map(Step, each)) for each in stories(bounds)
+    ]
+    for machine in machines:
+        yield from (case_of(machine, (), Timeline(steps, seconds)) for steps in plots)
 
 
 def plain_machine(bounds: Bounds, gpus: int) -> Machine | None:

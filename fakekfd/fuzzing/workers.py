@@ -6,7 +6,6 @@ import signal
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, cast
 
 from fakekfd.errors import FakeKfdError
@@ -18,28 +17,27 @@ from fakekfd.machine import from_dict
 class Workers:
     def __init__(self, trial: Trial, count: int) -> None:
         self.count = count
-        self._scratch = TemporaryDirectory(prefix="fakekfd-fuzz-")
         self._pids: list[int] = []
         self._idle: list[Connection] = []
         self._busy: dict[Connection, int] = {}
         self._verdicts: dict[int, Failure | None] = {}
         self._tickets = 0
-        for number in range(count):
+        for _ in range(count):
             ours, theirs = Pipe()
             self._idle.append(ours)
             if (pid := os.fork()) == 0:
-                _work(trial, theirs, self._idle, os.path.join(self._scratch.name, f"truth-{number}.json"))
+                _work(trial, theirs, self._idle)
             theirs.close()
             self._pids.append(pid)
 
-    def start(self, table: dict[str, Any], *, with_truth: bool = True) -> int:
+    def start(self, table: dict[str, Any]) -> int:
         """Waits for a free worker. Returns the ticket for `verdict`."""
         while len(self._busy) >= self.count:
             self._collect()
         self._tickets += 1
         worker = self._idle.pop()
         self._busy[worker] = self._tickets
-        worker.send((table, with_truth))
+        worker.send(table)
         return self._tickets
 
     def is_done(self, ticket: int) -> bool:
@@ -51,10 +49,10 @@ class Workers:
             self._collect()
         return self._verdicts.pop(ticket)
 
-    def run_alone(self, table: dict[str, Any], *, with_truth: bool = True) -> Failure | None:
+    def run_alone(self, table: dict[str, Any]) -> Failure | None:
         while self._busy:
             self._collect()
-        return self.verdict(self.start(table, with_truth=with_truth))
+        return self.verdict(self.start(table))
 
     def abandon(self) -> None:
         """Ends the trials that still run, without a verdict."""
@@ -70,7 +68,6 @@ class Workers:
         for pid in self._pids:
             with suppress(ChildProcessError):  # SIGCHLD is ignored
                 os.waitpid(pid, 0)
-        self._scratch.cleanup()
 
     def _collect(self, timeout: float | None = None) -> None:
         for worker in cast(list[Connection], wait(list(self._busy), timeout)):
@@ -86,18 +83,17 @@ class Workers:
             self._idle.append(worker)
 
 
-def _work(trial: Trial, owner: Connection, inherited: list[Connection], truth_file: str) -> NoReturn:
+def _work(trial: Trial, owner: Connection, inherited: list[Connection]) -> NoReturn:
     try:
         for connection in inherited:
             connection.close()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the owner decides what Ctrl-C means
         gc.freeze()
         while True:
-            if (task := owner.recv()) is None:  # the trial before was abandoned
+            if (table := owner.recv()) is None:  # the trial before was abandoned
                 continue
-            table, with_truth = task
             try:
-                owner.send(trial.run(from_dict(table), truth_file if with_truth else None, owner.fileno()))
+                owner.send(trial.run(from_dict(table), owner.fileno()))
             except FakeKfdError as error:
                 owner.send(error)
             except Abandoned:

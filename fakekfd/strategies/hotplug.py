@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from fakekfd.kernel import partitions
+from fakekfd.kernel.state import State
 from fakekfd.machine import Machine
 from fakekfd.running import RunningMachine
 from fakekfd.strategies import card_tables, generation
@@ -14,6 +15,14 @@ from fakekfd.strategies.assembly import MAX_PARTITIONABLE
 
 _BUSES_PER_CARD = 4
 _LAST_BUS = 0xE0
+
+
+def free_slot(state: State) -> str:
+    """Above all others, so that no bridge has to move."""
+    domain, bus, *_ = max((card.pci for card in state.profile.cards), default=(0, 0))
+    if bus > _LAST_BUS:
+        domain, bus = domain + 1, 0
+    return f"{domain:04x}:{bus + _BUSES_PER_CARD:02x}:00.0"
 
 
 class HotplugStateMachine(RuleBasedStateMachine):
@@ -68,13 +77,6 @@ class HotplugStateMachine(RuleBasedStateMachine):
             if mode != device.partition
         ]
 
-    def _free_slot(self) -> str:
-        """Above all others, so that no bridge has to move."""
-        domain, bus, *_ = max((card.pci for card in self.kfd._state.profile.cards), default=(0, 0))
-        if bus > _LAST_BUS:
-            domain, bus = domain + 1, 0
-        return f"{domain:04x}:{bus + _BUSES_PER_CARD:02x}:00.0"
-
     def _fitting_cards(self) -> st.SearchStrategy[dict[str, Any]]:
         if sum(card.hardware.partitionable for card in self.kfd._state.profile.cards) < MAX_PARTITIONABLE:
             return self.cards
@@ -92,7 +94,7 @@ class HotplugStateMachine(RuleBasedStateMachine):
 
     @rule(card=st.runner().flatmap(lambda self: self._fitting_cards()))
     def plug_new(self, card: dict[str, Any]) -> None:
-        self.kfd.plug(self._free_slot(), **card)
+        self.kfd.plug(free_slot(self.kfd._state), **card)
 
     @precondition(lambda self: bool(self._mode_changes()))
     @rule(change=st.runner().flatmap(lambda self: st.sampled_from(self._mode_changes())))

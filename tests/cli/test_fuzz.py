@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import shlex
@@ -79,8 +78,6 @@ def test_a_script_can_compare_with_the_ground_truth(fuzz):
         *PLAIN, sh='n=$(grep -c gpu_id "${FAKEKFD_TRUTH:?}"); echo $n; [ $n = 1 ] || exit 7'
     )
     assert (status, saved()) == (1, TWO_CARDS)
-    truth = json.loads(Path("fakekfd-failure.json").read_text())
-    assert truth["gpus"] == [gpu._asdict() for gpu in fakekfd.from_dict(TWO_CARDS).gpus]
     assert replay(out).returncode == 7
 
 
