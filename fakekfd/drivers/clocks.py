@@ -4,8 +4,13 @@ from fakekfd.profile.hardware import Hardware
 
 
 def counter_khz(hardware: Hardware) -> int:
-    major = hardware.gfx_version[0]
-    return 25_000 if major < 9 else 100_000
+    """Older chips count their board's reference clock, as Mesa's device dumps show it."""
+    if hardware.gfx_version[0] < 8 or hardware.asic in ("vega10", "vega12"):
+        return 27_000
+    is_fixed = (
+        hardware.gfx_version >= (10,) or hardware.partitionable or hardware.asic in ("renoir", "stoney")
+    )
+    return 100_000 if is_fixed else 25_000
 
 
 def gpu_clock(hardware: Hardware, nanoseconds: int) -> int:

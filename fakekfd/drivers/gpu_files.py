@@ -7,26 +7,31 @@ import posix
 from fakekfd.drivers import table
 from fakekfd.drivers.arguments import Argument
 from fakekfd.drivers.drm import amdgpu
+from fakekfd.drivers.drm.buffers import END_OFFSET
 from fakekfd.drivers.drm.client import DrmCall, DrmClient
 from fakekfd.drivers.kfd.memory import DEVICE_BYTES
 from fakekfd.drivers.kfd.process import KfdProcess
 from fakekfd.drivers.refusals import NotEmulated, WouldExecute
 from fakekfd.errors import os_error
 from fakekfd.tree.entries import DeviceNode
-from fakekfd.uapi import drm, kfd
+from fakekfd.uapi import drm, drm_gem, drm_mode, kfd
 from fakekfd.uapi.encoding import direction_of, letter_of, number_of
 from fakekfd.vfs.files import Caller, Memory, NewFile, OpenFile, Wait
 
 NO_KERNELS = "fakekfd: this program asked for a GPU queue, but fakekfd does not execute kernels"
 
 _KFD_NAMES = {number_of(request): name for name, request in kfd.REQUESTS.items()}
-_DRM_NAMES = {number_of(request): name for name, request in drm.REQUESTS.items()}
+_DRM_NAMES = {
+    number_of(request): f"DRM_IOCTL_{name}"
+    for module in (drm, drm_gem, drm_mode)
+    for name, request in vars(module).items()
+    if isinstance(request, int) and letter_of(request) == "d"
+}
 _QUERY_NAMES = {query: name.removeprefix("AMDGPU_INFO_") for name, query in drm.QUERIES.items()}
 _SYNCOBJ_CALLS = (*range(0xBF, 0xC6), *range(0xCA, 0xCE), 0xCF)
 _RENDER_ALLOWED = {
-    *map(
-        number_of, (drm.VERSION, drm.GET_CAP, drm.GEM_CLOSE, drm.PRIME_HANDLE_TO_FD, drm.PRIME_FD_TO_HANDLE)
-    ),
+    *map(number_of, (drm.VERSION, drm.GET_CAP, drm_gem.GEM_CLOSE)),
+    *map(number_of, (drm_gem.PRIME_HANDLE_TO_FD, drm_gem.PRIME_FD_TO_HANDLE)),
     *_SYNCOBJ_CALLS,
 }
 _LAST_CORE_CALL = 0xD0
@@ -91,7 +96,19 @@ class DrmFile(GpuFile):
 
     def __init__(self, caller: Caller, path: str, node: DeviceNode, flags: int) -> None:
         super().__init__(caller.live, path, node, flags)
-        self.client = DrmClient(self.live.state, node)
+        self.client = DrmClient(caller, path, node)
+
+    def equip(self, carrier: int) -> None:
+        posix.ftruncate(carrier, END_OFFSET)
+        self.storage = posix.dup(carrier)
+        self.client.register(self.storage)
+
+    def release(self) -> None:
+        self.client.release()
+        super().release()
+
+    def fdinfo(self) -> str:
+        return self.client.fdinfo()
 
     def seek(self, offset: int, whence: int) -> int:
         if not 0 <= whence <= os.SEEK_HOLE:
@@ -123,6 +140,7 @@ class DrmFile(GpuFile):
     def _answer(self, caller: Caller, request: int, address: int) -> int | Wait | NewFile:
         state, client, number = self.live.state, self.client, number_of(request)
         call = DrmCall(client, caller, state, client.device(state))
+        client.scheduler.advance()
         if letter_of(request) != "d":
             raise os_error(errno.ENOTTY)
         if _is_drivers_own(number):

@@ -6,10 +6,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from fakekfd.drivers.arguments import Argument
-from fakekfd.drivers.drm import amdgpu, core
+from fakekfd.drivers.drm import amdgpu, contexts, core, gem, modes, submission, sync
 from fakekfd.drivers.kfd.process import KfdProcess
 from fakekfd.drivers.refusals import NotEmulated
-from fakekfd.uapi import drm, kfd
+from fakekfd.uapi import drm, drm_gem, drm_mode, kfd
 from fakekfd.uapi.encoding import number_of
 from fakekfd.vfs.files import Memory, NewFile, Wait
 
@@ -98,11 +98,47 @@ _ROWS: dict[str, tuple[Ioctl, ...]] = {
         Ioctl(drm.GET_CLIENT, (), drm.Client, core.get_client),
         Ioctl(drm.SET_VERSION, (), drm.SetVersion, core.set_version),
         Ioctl(drm.GET_CAP, (), drm.GetCap, core.get_capability),
+        Ioctl(drm.GET_MAGIC, (), drm.Auth, core.get_magic),
+        Ioctl(drm.AUTH_MAGIC, (), drm.Auth, core.authenticate),
+        Ioctl(drm.SET_CLIENT_CAP, (), drm.GetCap, modes.set_client_capability),
+        Ioctl(drm_mode.MODE_GETRESOURCES, (), drm_mode.CardRes, modes.get_resources),
+        Ioctl(drm_mode.MODE_GETCRTC, (), drm_mode.Crtc, modes.get_crtc),
+        Ioctl(drm_mode.MODE_GETENCODER, (), drm_mode.GetEncoder, modes.get_encoder),
+        Ioctl(drm_mode.MODE_GETCONNECTOR, (), drm_mode.GetConnector, modes.get_connector),
+        Ioctl(drm_mode.MODE_GETPROPERTY, (), drm_mode.GetProperty, modes.get_property),
+        Ioctl(drm_mode.MODE_GETPLANERESOURCES, (), drm_mode.GetPlaneRes, modes.get_planes),
+        Ioctl(drm_mode.MODE_GETPLANE, (), drm_mode.GetPlane, modes.get_plane),
+        Ioctl(drm_mode.MODE_OBJ_GETPROPERTIES, (), drm_mode.ObjGetProperties, modes.get_object_properties),
+        Ioctl(drm_gem.GEM_CLOSE, (), drm_gem.GemClose, gem.close),
+        Ioctl(drm_gem.PRIME_HANDLE_TO_FD, (), drm_gem.PrimeHandle, gem.export_buffer),
+        Ioctl(drm_gem.PRIME_FD_TO_HANDLE, (), drm_gem.PrimeHandle, gem.import_buffer),
+        Ioctl(drm_gem.SYNCOBJ_CREATE, (), drm_gem.SyncobjCreate, sync.create),
+        Ioctl(drm_gem.SYNCOBJ_DESTROY, (), drm_gem.SyncobjDestroy, sync.destroy),
+        Ioctl(drm_gem.SYNCOBJ_HANDLE_TO_FD, (), drm_gem.SyncobjHandle, sync.export),
+        Ioctl(drm_gem.SYNCOBJ_FD_TO_HANDLE, (), drm_gem.SyncobjHandle, sync.take_in),
+        Ioctl(drm_gem.SYNCOBJ_WAIT, (), drm_gem.SyncobjWait, sync.wait, keeps_argument=True),
+        Ioctl(drm_gem.SYNCOBJ_RESET, (), drm_gem.SyncobjArray, sync.reset),
+        Ioctl(drm_gem.SYNCOBJ_SIGNAL, (), drm_gem.SyncobjArray, sync.signal),
+        Ioctl(drm_gem.SYNCOBJ_TIMELINE_WAIT, (), drm_gem.SyncobjTimelineWait, sync.wait, keeps_argument=True),
+        Ioctl(drm_gem.SYNCOBJ_QUERY, (), drm_gem.SyncobjTimelineArray, sync.query),
+        Ioctl(drm_gem.SYNCOBJ_TRANSFER, (), drm_gem.SyncobjTransfer, sync.transfer),
+        Ioctl(drm_gem.SYNCOBJ_TIMELINE_SIGNAL, (), drm_gem.SyncobjTimelineArray, sync.signal_points),
     ),
     "amdgpu": (
-        Ioctl(drm.AMDGPU_CTX, (), drm.Ctx, amdgpu.context),
-        Ioctl(drm.AMDGPU_CS, (), c_char, amdgpu.submit),
+        Ioctl(drm.AMDGPU_CTX, (), drm.Ctx, contexts.operate),
         Ioctl(drm.AMDGPU_INFO, (), drm.Info, amdgpu.info),
+        Ioctl(drm_gem.AMDGPU_GEM_CREATE, (), drm_gem.GemCreateIn, gem.create),
+        Ioctl(drm_gem.AMDGPU_GEM_MMAP, (), drm_gem.GemMmapIn, gem.mapping_offset),
+        Ioctl(drm_gem.AMDGPU_GEM_METADATA, (), drm_gem.GemMetadata, gem.metadata),
+        Ioctl(drm_gem.AMDGPU_GEM_VA, (), drm_gem.GemVa, gem.change_addresses),
+        Ioctl(drm_gem.AMDGPU_GEM_OP, (), drm_gem.GemOp, gem.operate),
+        Ioctl(drm_gem.AMDGPU_GEM_USERPTR, (), drm_gem.GemUserptr, gem.wrap_user_memory),
+        Ioctl(drm_gem.AMDGPU_VM, (4, 13), drm_gem.VmIn, gem.reserve_vmid),
+        Ioctl(drm_gem.AMDGPU_BO_LIST, (), drm_gem.BoListIn, submission.buffer_list),
+        Ioctl(drm_gem.AMDGPU_CS, (), drm_gem.CsIn, submission.submit),
+        Ioctl(drm_gem.AMDGPU_WAIT_CS, (), drm_gem.WaitCsIn, submission.wait, keeps_argument=True),
+        Ioctl(drm_gem.AMDGPU_GEM_WAIT_IDLE, (), drm_gem.GemWaitIdleIn, submission.wait_idle,
+              keeps_argument=True),
     ),
 }
 # fmt: on

@@ -1,5 +1,6 @@
 """Which interface each kernel offers. A table gives the value from each kernel release on."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from fakekfd.kernel.eras import Era
@@ -13,6 +14,20 @@ _KFD_MINOR: Table = {
     (6, 9): 15, (6, 10): 16, (6, 12): 17, (6, 15): 18,
 }
 # fmt: on
+
+
+class Interface(IntEnum):
+    """The minor of amdgpu's interface that brought each of these. amdgpu_drv.c lists most."""
+
+    VBIOS_INFO = 42
+    DISCOVERED_VERSIONS = 48
+    PEAK_CLOCKS = 50
+    PCIE_LINK = 51
+    RESET_IN_PROGRESS = 54
+    VIDEO_PROCESSOR = 55
+    VIDEO_ALIGNMENT = 56
+    INPUT_POWER = 57
+
 
 # The amdgpu interface minor that brought each query, and each extension of drm_amdgpu_info_device.
 QUERY_SINCE = {
@@ -68,6 +83,10 @@ def kfd_minor(era: Era) -> int:
 
 def amdgpu_minor(era: Era) -> int:
     return era.drm_version[1]
+
+
+def offers(era: Era, addition: Interface) -> bool:
+    return amdgpu_minor(era) >= addition
 
 
 def driver_version(era: Era, driver: str) -> DriverVersion:

@@ -23,6 +23,10 @@ class SetVersion(Structure):
     _fields_ = fields(c_int32, "drm_di_major drm_di_minor drm_dd_major drm_dd_minor")
 
 
+class Auth(Structure):
+    _fields_ = u32("magic")
+
+
 class GetCap(Structure):
     _fields_ = u64("capability value")
 
@@ -112,34 +116,16 @@ _BOTH = READ | WRITE
 
 VERSION = request(_BOTH, "d", 0x00, Version)
 GET_UNIQUE = request(_BOTH, "d", 0x01, Unique)
-GET_MAGIC = request(READ, "d", 0x02, 4)
+GET_MAGIC = request(READ, "d", 0x02, Auth)
 GET_CLIENT = request(_BOTH, "d", 0x05, Client)
 SET_VERSION = request(_BOTH, "d", 0x07, SetVersion)
-GEM_CLOSE = request(WRITE, "d", 0x09, 8)
 GET_CAP = request(_BOTH, "d", 0x0C, GetCap)
-SET_CLIENT_CAP = request(WRITE, "d", 0x0D, 16)
-AUTH_MAGIC = request(WRITE, "d", 0x11, 4)
+SET_CLIENT_CAP = request(WRITE, "d", 0x0D, GetCap)
+AUTH_MAGIC = request(WRITE, "d", 0x11, Auth)
 SET_MASTER = request(0, "d", 0x1E, 0)
 DROP_MASTER = request(0, "d", 0x1F, 0)
-PRIME_HANDLE_TO_FD = request(_BOTH, "d", 0x2D, 12)
-PRIME_FD_TO_HANDLE = request(_BOTH, "d", 0x2E, 12)
-AMDGPU_GEM_CREATE = request(_BOTH, "d", 0x40, 32)
-AMDGPU_GEM_MMAP = request(_BOTH, "d", 0x41, 8)
 AMDGPU_CTX = request(_BOTH, "d", 0x42, Ctx)
-AMDGPU_BO_LIST = request(_BOTH, "d", 0x43, 24)
-AMDGPU_CS = request(_BOTH, "d", 0x44, 24)
 AMDGPU_INFO = request(WRITE, "d", 0x45, Info)
-AMDGPU_GEM_USERPTR = request(_BOTH, "d", 0x51, 24)
-AMDGPU_VM = request(_BOTH, "d", 0x53, 8)
-MODE_GETRESOURCES = request(_BOTH, "d", 0xA0, 64)
-SYNCOBJ_CREATE = request(_BOTH, "d", 0xBF, 8)
-
-# Every request above, under its name in the headers.
-REQUESTS = {
-    f"DRM_IOCTL_{name}": value
-    for name, value in dict(globals()).items()
-    if isinstance(value, int) and value >> 8 & 0xFF == ord("d")
-}
 
 COMMAND_BASE = 0x40  # from here to COMMAND_END a number's meaning is the driver's own
 COMMAND_END = 0xA0
@@ -185,13 +171,44 @@ SENSOR_PEAK_PSTATE_GFX_SCLK = 0xA
 SENSOR_PEAK_PSTATE_GFX_MCLK = 0xB
 SENSOR_GPU_INPUT_POWER = 0xC
 
+FW_VCE = 0x01
+FW_UVD = 0x02
+FW_GMC = 0x03
+FW_GFX_ME = 0x04
+FW_GFX_PFP = 0x05
+FW_GFX_CE = 0x06
+FW_GFX_RLC = 0x07
 FW_GFX_MEC = 0x08
+FW_SMC = 0x0A
 FW_SDMA = 0x0B
+FW_SOS = 0x0C
+FW_ASD = 0x0D
+FW_VCN = 0x0E
+FW_GFX_RLC_RESTORE_LIST_CNTL = 0x0F
+FW_GFX_RLC_RESTORE_LIST_GPM_MEM = 0x10
+FW_GFX_RLC_RESTORE_LIST_SRM_MEM = 0x11
+FW_DMCU = 0x12
+FW_TA = 0x13
+FW_DMCUB = 0x14
+FW_MES_KIQ = 0x19
+FW_MES = 0x1A
+FW_IMU = 0x1B
+FW_VPE = 0x1C
+
+VIDEO_CAPS_DECODE = 0
+VIDEO_CAPS_ENCODE = 1
 VBIOS_INFO = 0x3
 
 HW_IP_GFX = 0
 HW_IP_COMPUTE = 1
 HW_IP_DMA = 2
+HW_IP_UVD = 3
+HW_IP_VCE = 4
+HW_IP_UVD_ENC = 5
+HW_IP_VCN_DEC = 6
+HW_IP_VCN_ENC = 7
+HW_IP_VCN_JPEG = 8
+HW_IP_VPE = 9
 
 IDS_FLAGS_FUSION = 0x1
 
@@ -202,11 +219,28 @@ CTX_OP_QUERY_STATE2 = 4
 CTX_UNKNOWN_RESET = 3
 CTX_QUERY2_FLAGS_RESET = 1 << 0
 CTX_QUERY2_FLAGS_VRAMLOST = 1 << 1
+CTX_QUERY2_FLAGS_GUILTY = 1 << 2
 CTX_QUERY2_FLAGS_RESET_IN_PROGRESS = 1 << 5
 
+CAP_DUMB_BUFFER = 0x1
+CAP_VBLANK_HIGH_CRTC = 0x2
+CAP_DUMB_PREFERRED_DEPTH = 0x3
+CAP_DUMB_PREFER_SHADOW = 0x4
 CAP_PRIME = 0x5
 CAP_TIMESTAMP_MONOTONIC = 0x6
+CAP_ASYNC_PAGE_FLIP = 0x7
+CAP_CURSOR_WIDTH = 0x8
+CAP_CURSOR_HEIGHT = 0x9
+CAP_ADDFB2_MODIFIERS = 0x10
+CAP_PAGE_FLIP_TARGET = 0x11
+CAP_CRTC_IN_VBLANK_EVENT = 0x12
 CAP_SYNCOBJ = 0x13
 CAP_SYNCOBJ_TIMELINE = 0x14
+CAP_ATOMIC_ASYNC_PAGE_FLIP = 0x15
+
+CLIENT_CAP_UNIVERSAL_PLANES = 2
+CLIENT_CAP_ATOMIC = 3
+CLIENT_CAP_WRITEBACK_CONNECTORS = 5
+CLIENT_CAP_CURSOR_PLANE_HOTSPOT = 6
 
 VRAM_TYPES = {"gddr5": 5, "hbm": 6, "ddr3": 7, "ddr4": 8, "gddr6": 9, "ddr5": 10, "lpddr4": 11, "lpddr5": 12}

@@ -3,12 +3,14 @@
 import errno
 
 from fakekfd.drivers import versions
+from fakekfd.drivers.drm import modes
 from fakekfd.drivers.drm.client import DrmCall
 from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.errors import os_error
 from fakekfd.uapi import drm
 
 _OVERFLOW_UID = 65534
+_MAGIC = 1
 
 
 def get_version(call: DrmCall, args: drm.Version) -> None:
@@ -46,9 +48,21 @@ def get_capability(call: DrmCall, args: drm.GetCap) -> None:
     if device.driver == "amdgpu" or not renders:
         values[drm.CAP_SYNCOBJ] = renders and era.syncobjs
         values[drm.CAP_SYNCOBJ_TIMELINE] = renders and era.timeline_syncobjs
+    if device.driver == "amdgpu":
+        values |= modes.capabilities(call)
     args.value = values.get(args.capability, 0)
     if args.capability not in values:
-        raise NotEmulated
+        raise os_error(errno.EINVAL) if device.driver == "amdgpu" else NotEmulated
+
+
+def get_magic(call: DrmCall, args: drm.Auth) -> None:
+    args.magic = _MAGIC
+
+
+def authenticate(call: DrmCall, args: drm.Auth) -> None:
+    """libdrm asks about magic 0 to learn whether it is the master: any other client would get EACCES."""
+    if args.magic != _MAGIC:
+        raise os_error(errno.EINVAL)
 
 
 def get_client(call: DrmCall, args: drm.Client) -> None:

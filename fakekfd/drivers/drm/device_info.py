@@ -1,7 +1,8 @@
-"""AMDGPU_INFO_DEV_INFO. Fields that describe only the graphics pipeline stay zero."""
+"""AMDGPU_INFO_DEV_INFO."""
 
 from fakekfd.drivers import addresses, versions
 from fakekfd.drivers.clocks import counter_khz
+from fakekfd.drivers.drm.pipeline import pipeline, vector_registers
 from fakekfd.kernel import readings
 from fakekfd.kernel.caches import cu_masks
 from fakekfd.kernel.state import Device, State
@@ -35,7 +36,8 @@ def device_info(state: State, device: Device) -> bytes:
     _fill_addresses(info, state, hardware)
     _fill_compute_units(info, hardware)
     _fill_caches(info, hardware)
-    if minor >= 51:
+    _fill_pipeline(info, hardware)
+    if versions.offers(state.era, versions.Interface.PCIE_LINK):
         info.pcie_gen, info.pcie_num_lanes = readings.link_limit(state, device)
     # An older kernel's structure is shorter, and it leaves the rest of the caller's buffer alone.
     later = [field for field, since in versions.DEVICE_INFO_SINCE.items() if since > minor]
@@ -60,6 +62,19 @@ def _fill_compute_units(info: drm.InfoDevice, hardware: Hardware) -> None:
         column = array + engine // 4 * arrays
         if column < 4:
             info.cu_bitmap[engine % 4][column] = mask
+
+
+def _fill_pipeline(info: drm.InfoDevice, hardware: Hardware) -> None:
+    """Every render backend is enabled, also on a card that has fewer than its chip."""
+    major, figures = hardware.gfx_version[0], pipeline(hardware)
+    info.num_rb_pipes, info.num_tcc_blocks = figures.render_backends, figures.cache_channels
+    info.enabled_rb_pipes_mask_hi, info.enabled_rb_pipes_mask = divmod((1 << info.num_rb_pipes) - 1, 1 << 32)
+    info.num_shader_visible_vgprs = vector_registers(hardware)
+    info.num_hw_gfx_contexts, info.max_gs_waves_per_vgt = 8, 32
+    info.ce_ram_size = 0 if major >= 11 else 0x10000 if major == 10 else 0x8000
+    info.gc_double_offchip_lds_buf = 7 <= major <= 10 and not (major < 9 and hardware.integrated)
+    if major >= 9:
+        info.gs_vgt_table_depth, info.gs_prim_buffer_depth = 32, 1792
 
 
 def _fill_caches(info: drm.InfoDevice, hardware: Hardware) -> None:

@@ -2,8 +2,8 @@
 
 import errno
 
-from fakekfd.drivers import versions
 from fakekfd.drivers.refusals import NotEmulated
+from fakekfd.drivers.versions import Interface, offers
 from fakekfd.errors import os_error
 from fakekfd.kernel import readings
 from fakekfd.kernel.smu import INPUT
@@ -14,7 +14,8 @@ from fakekfd.uapi import drm
 def read_sensor(state: State, device: Device, sensor: int) -> int:
     if device.hung or device.hwmon is None:
         raise os_error(errno.ENOENT)  # power management is off, as it is while a reset is under way
-    minor, power_sensors = versions.amdgpu_minor(state.era), readings.power_sensors(state, device)
+    power_sensors, has_peaks = readings.power_sensors(state, device), offers(state.era, Interface.PEAK_CLOCKS)
+    has_input_power = offers(state.era, Interface.INPUT_POWER) and INPUT in power_sensors
     engine, memory = (readings.clock(state, device, name) for name in ("sclk", "mclk"))
     watts, edge = int(readings.watts(device)), round(readings.temperatures(device).edge * 1000)
     values = {
@@ -23,11 +24,11 @@ def read_sensor(state: State, device: Device, sensor: int) -> int:
         drm.SENSOR_GPU_TEMP: None if device.hardware.partitionable else edge,  # MI300 has no such sensor
         drm.SENSOR_GPU_LOAD: readings.busy_percent(state, device),
         drm.SENSOR_GPU_AVG_POWER: watts if power_sensors else None,  # it falls back on the other sensor
-        drm.SENSOR_GPU_INPUT_POWER: watts if minor >= 57 and INPUT in power_sensors else None,
+        drm.SENSOR_GPU_INPUT_POWER: watts if has_input_power else None,
         drm.SENSOR_VDDGFX: readings.GFX_MILLIVOLTS if readings.has_gfx_voltage(device) else None,
         drm.SENSOR_VDDNB: readings.NORTHBRIDGE_MILLIVOLTS if readings.has_northbridge(device) else None,
-        drm.SENSOR_PEAK_PSTATE_GFX_SCLK: engine.levels[-1] if minor >= 50 else None,
-        drm.SENSOR_PEAK_PSTATE_GFX_MCLK: memory.levels[-1] if minor >= 50 else None,
+        drm.SENSOR_PEAK_PSTATE_GFX_SCLK: engine.levels[-1] if has_peaks else None,
+        drm.SENSOR_PEAK_PSTATE_GFX_MCLK: memory.levels[-1] if has_peaks else None,
     }
     if sensor not in values:
         raise NotEmulated

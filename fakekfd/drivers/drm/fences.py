@@ -1,0 +1,97 @@
+"""Fences, the sync objects that hold them, and calls that wait for them."""
+
+import time
+from collections.abc import Callable
+
+_RETRY_SECONDS = 0.002
+
+
+class Fence:
+    """Signalled when its work is over. Asking for it lets that work go on."""
+
+    def __init__(self, advance: Callable[[], None] | None = None) -> None:
+        self._advance = advance  # None once it is signalled
+        self.error = 0
+
+    def signal(self, error: int = 0) -> None:
+        self._advance, self.error = None, error
+
+    def is_signalled(self) -> bool:
+        if self._advance:
+            self._advance()
+        return self._advance is None
+
+
+Fences = tuple[Fence, ...]  # signalled when all are
+
+
+def all_signalled(fences: Fences) -> bool:
+    return all(fence.is_signalled() for fence in fences)
+
+
+class SyncObject:
+    """It is empty, or holds a fence, or a timeline of points that each have one."""
+
+    def __init__(self) -> None:
+        self._points: list[tuple[int, Fences]] = []  # rising; all before the first are signalled
+
+    def replace(self, fences: Fences | None) -> None:
+        self._points = [] if fences is None else [(0, fences)]
+
+    def add_point(self, point: int, fences: Fences) -> None:
+        del self._points[: max(self._signalled_count() - 1, 0)]
+        self._points.append((max(point, self.last_submitted), fences))
+
+    def put(self, point: int, fences: Fences) -> None:
+        if point:
+            self.add_point(point, fences)
+        else:
+            self.replace(fences)
+
+    def fences_at(self, point: int) -> Fences | None:
+        """None until that point has been submitted. Point 0 stands for the latest."""
+        if not self._points or point > self.last_submitted:
+            return None
+        found: list[Fence] = []
+        for reached, fences in self._points:
+            found += fences
+            if reached >= point > 0:
+                break
+        return tuple(fence for fence in found if not fence.is_signalled())
+
+    @property
+    def last_submitted(self) -> int:
+        return self._points[-1][0] if self._points else 0
+
+    @property
+    def last_signalled(self) -> int:
+        count = self._signalled_count()
+        return self._points[count - 1][0] if count else 0
+
+    def _signalled_count(self) -> int:
+        pending = (index for index, (_, fences) in enumerate(self._points) if not all_signalled(fences))
+        return next(pending, len(self._points))
+
+
+class Waiting:
+    """A call that blocks until `attempt` gives its result. `attempt` is told when the time is up."""
+
+    def __init__(
+        self, attempt: Callable[[bool], int | None], until_ns: int, busy: Callable[[], bool]
+    ) -> None:
+        self._attempt, self._until, self._busy = attempt, until_ns / 1e9, busy
+
+    @property
+    def deadline(self) -> float | None:
+        """Work that waits for memory to change must be looked at again: no call tells of that."""
+        return min(self._until, time.monotonic() + (_RETRY_SECONDS if self._busy() else 3600))
+
+    def poll(self) -> int | None:
+        return self._attempt(time.monotonic() >= self._until)
+
+    def cancel(self) -> None:
+        """Its time-out is absolute, so making it again resumes it."""
+
+    def result(self) -> "int | Waiting":
+        answer = self.poll()
+        return self if answer is None else answer
