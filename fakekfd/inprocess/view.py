@@ -15,6 +15,7 @@ from fakekfd.tree.paths import Place
 from fakekfd.vfs import opening, procfs
 from fakekfd.vfs.files import OpenFile, UntilReadable
 from fakekfd.vfs.host import RealHost
+from fakekfd.vfs.others import others_node
 
 if TYPE_CHECKING:
     from fakekfd.inprocess.calling import OwnCalls
@@ -119,7 +120,7 @@ class View(RealHost):
 
     def file_behind(self, link: str, held: str) -> OpenFile | None:
         own = _own_link(link)
-        return descriptors.find(int(own[2])) if own and own[2] else None
+        return descriptors.find(int(own[2])) if own and own[2] else others_node(self.live, link, held)
 
     def link_text(self, path: str, held: str) -> str:
         if self.cwd and path.endswith("/cwd") and _own_link(path):

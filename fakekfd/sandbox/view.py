@@ -16,6 +16,7 @@ from fakekfd.sandbox.tracees import TracedThread
 from fakekfd.tree.paths import Place
 from fakekfd.vfs.files import OpenFile
 from fakekfd.vfs.host import RealHost
+from fakekfd.vfs.others import others_node
 
 AT_FDCWD = -100
 ON_HOST = Place("")  # nothing about it concerns the machine
@@ -73,7 +74,7 @@ class TracedView(RealHost):
         return file.place if file else ON_HOST
 
     def file_behind(self, link: str, held: str) -> OpenFile | None:
-        return self._carriers.behind(link, held)
+        return self._carriers.behind(link, held) or others_node(self._live, link, held)
 
     def real(self, path: str) -> str:
         if not path.startswith("/dev/shm"):

@@ -29,6 +29,7 @@ def follows_link(flags: int) -> bool:
 
 def open_place(live: Live, place: Place, flags: int, open_device: OpenDevice) -> OpenFile:
     entry, path = place.entry, place.path
+    file: OpenFile
     if type(entry) is File and not flags & ~_HARMLESS and mode_of(live, place) & stat.S_IROTH:  # nearly all
         file = (Attribute if path.startswith(KERNEL_FOLDERS) else PlainText)(live, path, entry, flags)
     else:

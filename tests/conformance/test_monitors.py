@@ -147,7 +147,6 @@ def test_slurmd(machine, tool, tmp_path):
     """With -G it only prints what it finds, and contacts nobody."""
     plugins = next(tool("monitors/usr/lib").glob("*/slurm-wlm"))
     (tmp_path / "slurmd").symlink_to(next(tool("monitors/usr/sbin").glob("slurmd*")))  # it goes by its name
-    (tmp_path / "librocm_smi64.so").symlink_to(tool("rocm-smi-7.0.2/lib/librocm_smi64.so"))
     (tmp_path / "gres.conf").write_text("AutoDetect=rsmi\n")
     (tmp_path / "cgroup.conf").write_text(f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={tmp_path}\n")
 
@@ -159,7 +158,8 @@ def test_slurmd(machine, tool, tmp_path):
         (tmp_path / "slurm.conf").write_text(
             "\n".join([*settings.split(), f"SlurmdSpoolDir={tmp_path}", node, ""])
         )
-        env = {"LD_LIBRARY_PATH": f"{tmp_path}:{plugins}", "SLURM_CONF": str(tmp_path / "slurm.conf")}
+        libraries = f"{tool('rocm-smi-7.0.2/lib')}:{plugins}"
+        env = {"LD_LIBRARY_PATH": libraries, "SLURM_CONF": str(tmp_path / "slurm.conf")}
         result = run(machine, [tmp_path / "slurmd", "-G", "-N", "n"], env)
         return sorted(map(int, re.findall(r"File=/dev/dri/renderD(\d+)", result.stdout + result.stderr)))
 

@@ -6,7 +6,7 @@ from ctypes import c_uint32, c_uint64
 
 import pytest
 
-from fakekfd.uapi import drm
+from fakekfd.uapi import drm, drm_mode
 from fakekfd.uapi.encoding import READ, WRITE, request
 from tests.drivers.caller import Caller, fails_with
 
@@ -70,31 +70,59 @@ def test_only_a_card_node_has_a_client_and_a_bus_id():
     [
         (request(READ, "T", 1, 8), errno.ENOTTY, []),
         (request(READ | WRITE, "d", 0x9F, 8), errno.EINVAL, []),
-        (drm.AMDGPU_GEM_CREATE, errno.EINVAL, ["ioctl DRM_IOCTL_AMDGPU_GEM_CREATE"]),
+        (drm_mode.MODE_SETCRTC, errno.EINVAL, ["ioctl DRM_IOCTL_MODE_SETCRTC"]),
     ],
 )
 def test_unanswered_calls(call, error, missed):
     caller = Caller("vega64")
     with fails_with(error):
-        caller.ioctl(caller.open(RENDER), call, drm.Info())
+        caller.ioctl(caller.open("/dev/dri/card0"), call, drm_mode.Crtc())
     assert (caller.live.missed, caller.warnings) == (missed, [])
 
 
-def test_submitting_commands_warns():
-    caller = Caller("vega64")
+@pytest.mark.parametrize(
+    ("kernel", "missed"), [("4.9", []), ("6.1", ["ioctl DRM_IOCTL_AMDGPU_INFO VBIOS 0x2"])]
+)
+def test_a_query_is_missed_only_where_linux_has_it(kernel, missed):
+    caller = Caller("rx580", kernel=kernel)
     with fails_with(errno.EINVAL):
-        caller.ioctl(caller.open(RENDER), drm.AMDGPU_CS, drm.Info())
-    assert "does not execute kernels" in caller.warnings[0]
+        caller.info(caller.open(RENDER), drm.INFO_VBIOS, c_uint64(), 2)
+    assert caller.live.missed == missed
+
+
+@pytest.mark.parametrize(("model", "khz"), [("vega64", 27000), ("radeon-vii", 25000), ("rx6600", 100000)])
+def test_the_counters_rate_is_that_of_mesas_dumps(model, khz):
+    caller = Caller(model)
+    assert caller.info(caller.open(RENDER), drm.INFO_DEV_INFO, drm.InfoDevice()).gpu_counter_freq == khz
 
 
 @pytest.mark.parametrize(
-    ("kernel", "missed"), [("5.4", []), ("6.1", ["ioctl DRM_IOCTL_AMDGPU_INFO VIDEO_CAPS"])]
+    ("model", "version"),
+    [
+        ("mi210", (9, 0)),
+        ("renoir", (9, 0)),
+        ("rx6600", (10, 0)),
+        ("strix-point", (11, 0)),
+        ("mi300x", (9, 4)),
+    ],
 )
-def test_a_query_is_missed_only_where_linux_has_it(kernel, missed):
-    caller = Caller("vega64", kernel=kernel)
-    with fails_with(errno.EINVAL):
-        caller.info(caller.open(RENDER), drm.INFO_VIDEO_CAPS, c_uint64())
-    assert caller.live.missed == missed
+def test_an_engine_has_its_drivers_version_and_not_the_chips(model, version):
+    caller = Caller(model)
+    info = caller.info(caller.open(RENDER), drm.INFO_HW_IP_INFO, drm.InfoHwIp(), drm.HW_IP_COMPUTE)
+    assert (info.hw_ip_version_major, info.hw_ip_version_minor) == version
+
+
+def test_firmware_versions_are_those_of_sysfs():
+    caller = Caller("rx6900xt")
+    for kind, name in (
+        (drm.FW_GFX_ME, "me"),
+        (drm.FW_GFX_MEC, "mec"),
+        (drm.FW_SMC, "smc"),
+        (drm.FW_VCN, "vcn"),
+    ):
+        path = caller.live.tree.resolve(f"/sys/class/drm/card0/device/fw_version/{name}_fw_version").path
+        version = caller.info(caller.open(RENDER), drm.INFO_FW_VERSION, drm.InfoFirmware(), kind).ver
+        assert version == int(caller.live.read(path), 16) > 0
 
 
 @pytest.mark.parametrize("model", ["rx580", "rx6600", "rx7900gre", "mi100", "raphael"])

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from fakekfd.uapi import drm, kfd
+from fakekfd.uapi import drm, drm_gem, drm_mode, kfd
 
 INCLUDES = "#include <stddef.h>\n#include <stdio.h>\n#include <amdgpu_drm.h>\n#include <linux/kfd_ioctl.h>\n"
 IRREGULAR_TYPES = {
@@ -19,17 +19,27 @@ IRREGULAR_TYPES = {
     drm.Client: "struct drm_client",
     drm.SetVersion: "struct drm_set_version",
     drm.GetCap: "struct drm_get_cap",
+    drm.Auth: "struct drm_auth",
+    drm_gem.GemClose: "struct drm_gem_close",
+    drm_gem.PrimeHandle: "struct drm_prime_handle",
     drm.Ctx: "union drm_amdgpu_ctx",
     drm.CtxState: "__typeof__(((union drm_amdgpu_ctx_out *)0)->state)",
 }
 IRREGULAR_FIELDS = {"arguments": "read_mmr_reg", "_payload": "memory_exception_data", "_views": "in"}
 IRREGULAR_FIELDS |= {name: f"failure.{name}" for name in ("NotPresent", "ReadOnly", "NoExecute", "imprecise")}
 # Later kernels append to these, and a caller passes its own size.
-GROWING = (kfd.CreateQueueArgs, drm.InfoDevice, drm.InfoHwIp)
+GROWING = (
+    kfd.CreateQueueArgs,
+    drm.InfoDevice,
+    drm.InfoHwIp,
+    drm_gem.SyncobjWait,
+    drm_gem.SyncobjTimelineWait,
+)
 CONSTANT_PREFIXES = {
     kfd: ("AMDKFD_IOC_", "KFD_IOC_", "KFD_IOCTL_", "KFD_"),
-    drm: ("DRM_IOCTL_", "AMDGPU_", "AMDGPU_INFO_", "DRM_"),
+    **dict.fromkeys((drm, drm_gem, drm_mode), ("DRM_IOCTL_", "AMDGPU_", "AMDGPU_INFO_", "DRM_")),
 }
+MODULES = pytest.mark.parametrize("module", CONSTANT_PREFIXES, ids=lambda module: module.__name__)
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +73,13 @@ def evaluate(compiler, tmp_path):
 def structures(module):
     for name, kind in vars(module).items():
         if isinstance(kind, type) and issubclass(kind, ctypes.Structure) and kind is not ctypes.Structure:
-            prefix = "kfd_ioctl" if module is kfd else "drm_amdgpu"
+            prefix = {kfd: "kfd_ioctl", drm_mode: "drm_mode"}.get(module, "drm_amdgpu")
+            prefix = "drm" if name.startswith("Syncobj") else prefix
             words = re.sub("([A-Z])", r"_\1", name).lower()
             yield kind, IRREGULAR_TYPES.get(kind, f"struct {prefix}{words}")
 
 
-@pytest.mark.parametrize("module", [kfd, drm], ids=["kfd", "drm"])
+@MODULES
 def test_structures_have_the_headers_layout(module, declared, evaluate):
     ours, newer = {}, []
     for kind, c_type in structures(module):
@@ -86,7 +97,7 @@ def test_structures_have_the_headers_layout(module, declared, evaluate):
     assert set(newer) <= {kfd.RuntimeEnableArgs}
 
 
-@pytest.mark.parametrize("module", [kfd, drm], ids=["kfd", "drm"])
+@MODULES
 def test_numbers_are_the_headers(module, declared, evaluate):
     constants = {name: value for name, value in vars(module).items() if name.isupper() and type(value) is int}
     constants.update(

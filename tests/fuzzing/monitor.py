@@ -8,8 +8,12 @@ BUG = sys.argv[1]
 HWMON = "/sys/class/hwmon"
 
 
+def is_a_card(name):
+    return os.path.exists(f"{HWMON}/{name}/freq1_input")
+
+
 def sensors():
-    return [f"{HWMON}/{name}/temp1_input" for name in os.listdir(HWMON)]
+    return [f"{HWMON}/{name}/temp1_input" for name in os.listdir(HWMON) if is_a_card(name)]
 
 
 def temperature(path):

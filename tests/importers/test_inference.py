@@ -62,7 +62,7 @@ def test_a_card_whose_probe_failed_has_no_driver(failure):
     machine, toml, _ = imported(f"{probe}\n{failure}\n{DMESG}")
     assert [gpu.pci for gpu in machine.gpus] == ["0000:08:00.0"]
     assert [(card.pci, card.reason) for card in machine.skipped] == [("0000:0b:00.0", "init-failed")]
-    assert 'driver = "none"  # inferred' in toml
+    assert f"probe_error = {failure[-3:] if 'error -' in failure else -22}" in toml
 
 
 def test_memory_registered_with_hmm_belongs_to_the_card_that_is_added_next():

@@ -21,7 +21,11 @@ _FORMATS = {_PRIMARY: b"XR24AR24RA24XR30XB30AR30AB30XB24AB24RG16", _CURSOR: b"AR
 _OLD_CRTCS = {"oland": 2, "kaveri": 4, "kabini": 2, "mullins": 2, "carrizo": 3, "stoney": 2, "polaris11": 5,
               "polaris12": 5}
 # fmt: on
-_DCN_CRTCS = {(2, 0, 2): 6, (3, 0, 0): 6, (2, 0, 0): 5, (3, 0, 2): 5, (2, 0, 3): 2, (3, 0, 3): 2}
+# fmt: off
+_DCN_CRTCS: dict[tuple[int, ...], int] = {
+    (2, 0, 2): 6, (3, 0, 0): 6, (2, 0, 0): 5, (3, 0, 2): 5, (2, 0, 3): 2, (3, 0, 3): 2,
+}
+# fmt: on
 
 
 class _Property(NamedTuple):

@@ -1,0 +1,34 @@
+"""DRM nodes that are open in a process which another supervisor, or another patch, answers for."""
+
+import os
+import posix
+
+from fakekfd.kernel.state import Client
+from fakekfd.live import Live
+from fakekfd.tree.entries import constant
+from fakekfd.tree.fdinfo import client_lines
+from fakekfd.vfs.files import OpenFile
+
+
+class _OthersNode(OpenFile):
+    """It is only described, never called on."""
+
+    def __init__(self, live: Live, client: Client) -> None:
+        super().__init__(live, client.path, constant(""), os.O_RDWR)
+        self._client = client
+
+    def fdinfo(self) -> str:
+        return client_lines(self.live.state, self._client)
+
+
+def others_node(live: Live, link: str, held: str) -> OpenFile | None:
+    """For a link in /proc/PID/fd, and what it holds. The model knows each client's carrier by its inode."""
+    if not ("fakekfd" in held and "/fd/" in link and live.state.clients):
+        return None
+    try:
+        inode = posix.stat(link).st_ino
+    except OSError:
+        return None
+    return next(
+        (_OthersNode(live, each) for each in live.state.clients.values() if each.carrier == inode), None
+    )
