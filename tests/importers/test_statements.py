@@ -173,3 +173,27 @@ def test_a_system_without_kfd_is_named(text, system):
     machine, _, notes = imported(text + field("RX 7900 XTX"))
     assert notes == [f"the report is from {system}, which has no KFD; this is its GPU under Linux"]
     assert machine == machine_of(field("RX 7900 XTX"))
+
+
+def agent(gfx, name):
+    return f"  Name: {gfx}\n  Marketing Name: {name}\n"
+
+
+@pytest.mark.parametrize("gfx", ["gfx700", "gfx801"])
+def test_a_name_that_two_chips_share_leaves_the_choice_to_the_target(gfx):
+    (card,) = machine_of(agent(gfx, "AMD Radeon R7 Graphics")).to_dict()["card"]
+    assert card["model"] == {"gfx700": "kaveri", "gfx801": "carrizo"}[gfx]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        (
+            agent("gfx1100", "Radeon RX 7900 XTX") + agent("gfx1100", "AMD Radeon Graphics"),
+            "an integrated GPU",
+        ),
+        ("E5-2670 + two RX480\nkfd kfd: skipped device 1002:67df, PCI rejects atomics", "tells of 2 x"),
+    ],
+)
+def test_a_doubtful_count_is_said(text, note):
+    assert note in " ".join(imported(text)[2])

@@ -138,8 +138,9 @@ def _refine(cards: list[Card], claims: list[Claim], nameless: int, findings: Fin
             findings.note(f"{claim.name} is taken from the text, for a card that the output does not name")
             continue
         missing = claim.count - len(alike) if alike and not named.issuperset(alike) else 0
-        if missing > 0 and claim.firmness >= Firmness.USED:
-            trusted = missing <= nameless or (is_excerpt and claim.firmness >= Firmness.OWNED)
+        if missing > 0:
+            needed = Firmness.USED if missing <= nameless else Firmness.OWNED if is_excerpt else None
+            trusted = needed is not None and claim.firmness >= needed
             unseen += [_like(alike[0], claim)] * missing * trusted
             outcome = "the rest are assumed" if trusted else "the rest are left out"
             findings.note(

@@ -101,6 +101,8 @@ def _chips(device_id: int | None, gfx: str, code_name: str, name: str) -> frozen
     # HSA_OVERRIDE_GFX_VERSION changes the target that is printed, but not the name.
     text = f"{code_name} {name}"
     by_name: set[str | None] = {product.chip for product in products.called(text)}
+    if by_target and re.search(r"\bR[2-7] Graphics", name):  # several generations of APUs go by these
+        by_name = set()
     by_name = by_name or {model.chip for model in models() if name_likeness(text, model)}
     chips: set[str | None] = set()
     for clue in (_by_code_name(text), by_name, by_target):

@@ -104,7 +104,23 @@ def merged(findings: Findings) -> list[Card]:
     for card in cards if any(listing.all_of_kfd for listing in own) and not may_be_hidden else ():
         if card.fate is None and card.ids["vendor_id"] == AMD:
             card.fate = Fate.ADDED if findings.denied_nodes else Fate.ABSENT
+    _doubt_plain_names(cards, findings)
     return cards
+
+
+def _doubt_plain_names(cards: list[Card], findings: Findings) -> None:
+    """Integrated GPUs have no name of their own, and a report need not show the variable."""
+    named = {card.stated("gfx") for card in cards if any(map(products_of, card.sightings))} - {None}
+    for card in cards:
+        if (
+            card.stated("gfx") in named
+            and all(map(_shows_only_a_target, card.sightings))
+            and card.stated("name")
+        ):
+            findings.note(
+                f"{shown(card.stated('name'))} is taken for another {card.stated('gfx')}, as it says. "
+                "It may be an integrated GPU under HSA_OVERRIDE_GFX_VERSION"
+            )
 
 
 def is_overridden(sighting: Sighting, findings: Findings) -> bool:
