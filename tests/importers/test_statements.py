@@ -197,3 +197,10 @@ def test_a_name_that_two_chips_share_leaves_the_choice_to_the_target(gfx):
 )
 def test_a_doubtful_count_is_said(text, note):
     assert note in " ".join(imported(text)[2])
+
+
+@pytest.mark.parametrize("verdict", ["device 1002:9874 NOT added due to errors", "added device 1002:9874"])
+@pytest.mark.parametrize("refusal", ["kfd not supported on this ASIC", "SI support provided by radeon"])
+def test_a_refusal_after_a_verdict_is_another_cards(verdict, refusal):
+    _, toml, notes = imported(f"kfd kfd: {verdict}\namdgpu 0000:05:00.0: {refusal}\n")
+    assert "05:00.0" not in toml and "0000:05:00.0 was left out" in notes[0]

@@ -168,7 +168,8 @@ class _Boot:
         card = self._by_address.get(pci)
         if card is None:
             card = self._current
-            decided = card and card.fate and (key == "early" or card.fate is Fate.ADDED)
+            is_first_line = key in ("early", "radeon", "unknown")  # KFD gives no other verdict on such a card
+            decided = card and card.fate and (is_first_line or card.fate is Fate.ADDED)
             if card is None or card.pci or (decided and key not in ("late", "done")):
                 card = self._new()
             card.pci, self._by_address[pci] = pci, card
