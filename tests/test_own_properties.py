@@ -118,7 +118,9 @@ def test_a_directory_patch_and_the_sandbox_show_the_same_bytes(source):
     def same(machine):
         # What vanishes after some reads has no counterpart in a directory.
         lasting = [each for each in machine.to_dict().get("override", ()) if "after_reads" not in each]
-        machine = fakekfd.from_dict(machine.to_dict() | {"override": lasting})
+        table = machine.to_dict()
+        board = table.get("board", {}) | {"stopped_clock": True}
+        machine = fakekfd.from_dict(table | {"override": lasting, "board": board})
         with tempfile.TemporaryDirectory() as root:
             machine.render(root)
             buses = sorted(str(path.relative_to(root)) for path in Path(root).glob("sys/devices/pci*"))

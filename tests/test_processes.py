@@ -95,3 +95,9 @@ def test_which_chips_have_ip_discovery(card, kernel, present):
     assert (
         Files(machine_with(card, kernel=kernel)).exists("/sys/class/drm/card0/device/ip_discovery") == present
     )
+
+
+def test_only_programs_hold_a_render_node():
+    script = "exec 7</dev/dri/renderD128; echo $$; find /proc/[0-9]*/fd -lname '/dev/dri/*' 2>/dev/null; true"
+    shell, *links = output(machine_with("rx580"), ["sh", "-c", script]).split()
+    assert f"/proc/{shell}/fd/7" in links and {os.path.basename(each) for each in links} == {"7"}

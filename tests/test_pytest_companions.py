@@ -14,8 +14,8 @@ def test_parsing_rocminfo():
 @pytest.mark.kfd("rx6600-dual")
 def test_a_change_reaches_a_program(kfd):
     kfd.unplug(kfd.gpus[0].pci)
-    assert len(subprocess.check_output(["ls", "/sys/class/hwmon"]).split()) == 1
-    assert len(glob.glob("/sys/class/hwmon/*")) == 1
+    assert len(subprocess.check_output("ls -d /sys/class/drm/renderD*", shell=True).split()) == 1
+    assert len(glob.glob("/sys/class/drm/renderD*")) == 1
 """
 TRACING = """
 import os, sys, threading

@@ -181,6 +181,7 @@ class Era(_Versions):
     board_files_on_every_card = Feature((5, 8), (6, 7))
     hides_what_a_card_lacks = since(6, 7)
     ras_version_files = since(6, 7)
+    misspells_memclk = until(6, 11)
     power_policy_files = since(6, 11)
     imu_version_file = since(6, 1)
     dmcub_version_file = since(6, 14)
@@ -194,6 +195,7 @@ class Era(_Versions):
 
     # Processes
     processes_have_pasids = until(6, 15)
+    pasids_count_from_one = since(7, 0, backports=((6, 1, 195), (6, 12, 122)))
     fdinfo = since(5, 14)
     fdinfo_drm_keys = since(5, 19)
     fdinfo_placement = since(6, 4)

@@ -115,4 +115,5 @@ def _kept_by(state: State, keeper: int) -> State:
 
 def _free_pasid(state: State) -> int:
     taken = {each.pasid for table in (state.processes, state.clients) for each in table.values()}
-    return next(number for number in count(_FIRST_PASID) if number not in taken)
+    first = 1 if state.era.pasids_count_from_one else _FIRST_PASID
+    return next(number for number in count(first) if number not in taken)

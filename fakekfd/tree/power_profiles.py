@@ -1,4 +1,4 @@
-"""pp_power_profile_mode, in each generation's format. Every profile shows the boot profile's heuristics."""
+"""pp_power_profile_mode, in each generation's format. From Vega on, all profiles show the same heuristics."""
 
 import errno
 from collections.abc import Callable, Mapping
@@ -28,8 +28,17 @@ _TABLES = {
     "vega20": ({"FPS": 0, "UseRlcBusy": 0}, ("GFXCLK", "SOCCLK", "UCLK", "FCLK")),
     "arcturus": ({"FPS": 0, "UseRlcBusy": 0}, ("GFXCLK", "UCLK")),
     "navi1x": ({"FPS": 0, "MinFreqType": 5}, ("GFXCLK", "SOCCLK", "MEMCLK")),
-    "navi2x": ({"FPS": 0, "MinFreqType": 5}, ("GFXCLK", "SOCCLK", "MEMLK")),  # as Linux spells it
+    "navi2x": ({"FPS": 0, "MinFreqType": 5}, ("GFXCLK", "SOCCLK", "MEMCLK")),
     "navi3x": ({"FPS": 0}, ("GFXCLK", "FCLK")),
+}
+# By profile: the engine's and the memory's heuristics, where it sets them.
+_UNSET = ("-",) * 3
+_SMU7: dict[int, tuple[tuple[object, ...], ...]] = {
+    1: ((0, 100, 30), (0, 100, 10)),
+    2: ((10, 0, 30), _UNSET),
+    3: (_UNSET, (10, 16, 31)),
+    4: ((0, 11, 50), (0, 100, 10)),
+    5: ((0, 5, 30), _UNSET),
 }
 _NAVI33 = {"ActiveHystLimit": (0, 0), "IdleHystLimit": (0, 0), "FPS": (0, 0), "MinActiveFreqType": (1, 3)}
 _NAVI33 |= {"BoosterFreqType": (4, 1), "MinActiveFreq": (0, 0), "BoosterFreq": (800, 0)}
@@ -44,10 +53,11 @@ def file(panel: Panel) -> File | None:
     offered = _OFFERED.get(style, tuple(range(7)))
 
     def text() -> bytes:
-        current = int(stored(panel.device, NAME, 0))
+        current = int(stored(panel.device, NAME, int(style == "smu7")))  # which boots in the second
         profiles = [(index, _NAMES[index], "*" if index == current else " ") for index in offered]
         rows = _FORMATS.get(style, partial(_by_clock, style))(profiles)
-        return "".join(f"{row}\n" for row in rows).encode()
+        table = "".join(f"{row}\n" for row in rows)
+        return (table.replace("MEMCLK", " MEMLK") if panel.state.era.misspells_memclk else table).encode()
 
     def choose(text: str) -> Mapping[str, object]:
         index = number(text[:1])
@@ -69,7 +79,9 @@ def _smu7(profiles: _Profiles) -> list[str]:
     rows = ["NUM " + " ".join(f"{each:>16}" for each in ("MODE_NAME", *columns))]
     for index, name, star in profiles:
         label, values = (
-            (f"{name:>14} *", (0, 100, 30, 10, 60, 25)) if star == "*" else (f"{name:>16}", "-" * 6)
+            (f"{name:>14} *", (0, 100, 30, 10, 60, 25))
+            if star == "*"
+            else (f"{name:>16}", sum(_SMU7.get(index, (_UNSET, _UNSET)), ()))
         )
         rows.append(f"{index:3} {label}: {values[0]:>8} " + " ".join(f"{each:>16}" for each in values[1:]))
     return rows

@@ -2,12 +2,15 @@
 
 import os
 import posix
+import re
 
 from fakekfd.kernel.state import Client
 from fakekfd.live import Live
 from fakekfd.tree.entries import constant
 from fakekfd.tree.fdinfo import client_lines
 from fakekfd.vfs.files import OpenFile
+
+_DESCRIPTOR = re.compile(r"/proc/\d+/(?:task/\d+/)?fd/\d+")
 
 
 class _OthersNode(OpenFile):
@@ -23,12 +26,15 @@ class _OthersNode(OpenFile):
 
 def others_node(live: Live, link: str, held: str) -> OpenFile | None:
     """For a link in /proc/PID/fd, and what it holds. The model knows each client's carrier by its inode."""
-    if not ("fakekfd" in held and "/fd/" in link and live.state.clients):
+    if not ("fakekfd" in held and _DESCRIPTOR.fullmatch(link) and live.state.clients):
         return None
     try:
         inode = posix.stat(link).st_ino
     except OSError:
         return None
-    return next(
-        (_OthersNode(live, each) for each in live.state.clients.values() if each.carrier == inode), None
-    )
+    holder = int(link.split("/")[2])
+    for client in live.state.clients.values():
+        # A supervisor keeps a descriptor of each carrier too, and is no user of the GPU.
+        if client.carrier == inode and (holder == client.pid or holder != client.keeper):
+            return _OthersNode(live, client)
+    return None

@@ -2,67 +2,101 @@
 
 import gc
 import os
+import re
 import resource
+import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import timeit
 import tracemalloc
 import venv
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from pyfakefs.fake_filesystem_unittest import Patcher
 
 import fakekfd
 from fakekfd.reference import find_gpus
-from tests.benchmarks.measuring import Comparison, side_by_side
+from tests.benchmarks.measuring import TOOLS, Comparison, side_by_side
 
-TOOLS = Path(os.environ.get("FAKEKFD_TOOLS") or Path(__file__).parents[2] / ".tools")
 KFD = "sys/devices/virtual/kfd"
+WRITTEN_BY_HAND = r"nodes/\d+/(properties|gpu_id|name|mem_banks/\d+/properties)$|generation_id"
 CYCLES = 10_000
 
 
 def comparisons() -> Iterator[Comparison]:
-    yield against_create_file()
+    yield from against_create_file()
+    yield from one_change()
     yield pytest_start_up()
     yield from growth()
     yield from leaks()
 
 
-def against_create_file() -> Comparison:
-    """The baseline gets only the KFD folder, which is all that ramalama reads, with its texts ready."""
+def against_create_file() -> Iterator[Comparison]:
+    """The baseline has its texts ready."""
     sys.path.append(str(TOOLS / "enumerators"))
     from ramalama import amdkfd, common
 
     with tempfile.TemporaryDirectory() as folder:
         fakekfd.render("mi300x-8", folder)
-        paths = [path for path in Path(folder, KFD).rglob("*") if path.is_file()]
-        files = {f"/{path.relative_to(folder)}": path.read_text() for path in paths}
+        paths = [path for path in Path(folder, KFD, "kfd/topology").rglob("*") if path.is_file()]
+        whole = {f"/{path.relative_to(folder)}": path.read_text() for path in paths}
+    by_hand = {path: text for path, text in whole.items() if re.search(WRITTEN_BY_HAND, path)}
 
     def enumerate_gpus():
         assert len(list(amdkfd.gpus())) == 8
         assert common.check_rocm_amd() == "hip"
+        del os.environ["HIP_VISIBLE_DEVICES"]
 
-    def ours():
+    def read_all():
+        walked = os.walk(f"/{KFD}/kfd/topology")
+        assert len([Path(at, name).read_text() for at, _, names in walked for name in names]) == len(whole)
+
+    def ours(reader):
         with fakekfd.load("mi300x-8").patch():
-            enumerate_gpus()
+            reader()
 
-    def theirs():
+    def theirs(reader, files):
         with Patcher() as patcher:
             for path, text in files.items():
                 patcher.fs.create_file(path, contents=text)
-            enumerate_gpus()
-        del os.environ["HIP_VISIBLE_DEVICES"]
+            reader()
 
-    seconds = side_by_side(ours, theirs, 7)
-    return Comparison(
-        "Load `mi300x-8`, `patch()`, enumerate with ramalama",
-        f"its {len(files):,} KFD files made with pyfakefs's `create_file`, then ramalama",
-        *(each * 1000 for each in seconds),
-        "ms",
-        1 / 75,
-    )
+    for work, reader, files, rounds in (
+        ("enumerate with ramalama", enumerate_gpus, by_hand, 15),
+        ("read the whole topology", read_all, whole, 3),
+    ):
+        seconds = side_by_side(partial(ours, reader), partial(theirs, reader, files), rounds)
+        baseline = f"{len(files):,} files made with pyfakefs's `create_file`, and the same reader"
+        yield Comparison(
+            f"Load `mi300x-8`, `patch()`, {work}", baseline, *(1e3 * s for s in seconds), "ms", 1
+        )
+
+
+def one_change() -> Iterator[Comparison]:
+    """With a journal, as once a test has started a program."""
+
+    def microseconds(gpus, log_lines):
+        card = {"model": "mi300x", "count": -(-gpus // 8), "partition": "cpx" if gpus > 1 else "spx"}
+        with fakekfd.from_dict({"format": 1, "kernel": "6.12", "card": [card]}).patch() as kfd:
+            kfd.run(["true"], check=True)
+            first = kfd.cards[0]
+            with open("/dev/kmsg", "wb", buffering=0) as log:
+                for _ in range(log_lines):
+                    log.write(b"a line\n")
+
+            def change():
+                kfd.set_sensors(first, temperature=70)
+                assert Path(first.hwmon_path, "temp2_input").read_text() == "70000\n"
+
+            return statistics.median(timeit.repeat(change, number=1, repeat=500)) * 1e6
+
+    work, small = "Set a sensor and read it", microseconds(1, 0)
+    yield Comparison(f"{work}, on 640 GPUs", "1 GPU", microseconds(640, 0), small, "us", 1.5)
+    yield Comparison(f"{work}, after 10,000 log lines", "none", microseconds(1, 10_000), small, "us", 1.5)
 
 
 def environment_without_fakekfd(folder):

@@ -1,9 +1,15 @@
 """Two ways of doing one job, measured in turn in one run."""
 
+import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
+
+TOOLS = Path(os.environ.get("FAKEKFD_TOOLS") or Path(__file__).parents[2] / ".tools")
+TOPOLOGY = "/sys/devices/virtual/kfd/kfd/topology"
 
 
 class Comparison(NamedTuple):
@@ -13,6 +19,11 @@ class Comparison(NamedTuple):
     theirs: float
     unit: str
     target: float  # the largest ours/theirs that is allowed
+
+
+def job(command: list) -> Callable[[], object]:
+    """Its output goes to a pipe: grep stops at the first match when it writes to /dev/null."""
+    return lambda: subprocess.run(command, check=True, capture_output=True)
 
 
 def side_by_side(

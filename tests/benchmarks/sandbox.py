@@ -2,6 +2,7 @@
 
 import compileall
 import gc
+import glob
 import os
 import shutil
 import statistics
@@ -12,10 +13,10 @@ import time
 import timeit
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import fakekfd
-from tests.benchmarks.measuring import Comparison, side_by_side
+from tests.benchmarks.measuring import TOPOLOGY, Comparison, job, side_by_side
+from tests.benchmarks.released import RELEASE, released_bin
 
 FAKEKFD = str(Path(sys.executable).with_name("fakekfd"))
 PYTHON = [sys.executable, "-c", "pass"]
@@ -46,11 +47,13 @@ print((time.perf_counter() - start) / 20)
 def comparisons() -> Iterator[Comparison]:
     compileall.compile_dir(fakekfd.__path__[0], quiet=1)  # as pip does, even under PYTHONDONTWRITEBYTECODE
     yield _whole("run b550-3gpu -- true", _run("b550-3gpu", "true"), "python -c pass", PYTHON, 7, 30)
+    released = [released_bin() / "fakekfd", *_run("b550-3gpu", "true")[1:]]
+    yield _whole("run b550-3gpu -- true", _run("b550-3gpu", "true"), RELEASE, released, 1, 30)
     if shutil.which("rocminfo"):
         rocminfo = _run("b550-3gpu", "rocminfo")
-        yield _whole("Real rocminfo on b550-3gpu", rocminfo, "python -c pass", PYTHON, 20, 15)
+        yield _whole("Debian's rocminfo on b550-3gpu", rocminfo, "python -c pass", PYTHON, 15, 15)
     if shutil.which("umockdev-run"):
-        yield _against_umockdev()
+        yield from _against_umockdev()
     if shutil.which("strace"):
         strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=%file", "-o", os.devnull]
         for work, path in HOST_PATHS.items():
@@ -74,10 +77,13 @@ def _leaks():
         left = sum(os.path.exists(f"/proc/{pid}") for pid in supervisors)
         supervisors.clear()
         gc.collect()
-        return sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), left + len(os.listdir(folder))
+        return (
+            sys.getallocatedblocks(),
+            len(os.listdir("/proc/self/fd")),
+            left + len(glob.glob("/dev/shm/fakekfd-*")),
+        )
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TMPDIR=folder):
-        before, after = held_after(20), held_after(RUNS)
+    before, after = held_after(20), held_after(RUNS)
     work = f"after {RUNS} more sandbox runs"
     # Under one block for every two runs: nothing that a run makes can be staying.
     yield Comparison(
@@ -91,12 +97,8 @@ def _run(profile, *command):
     return [FAKEKFD, "run", profile, "--", *command]
 
 
-def _job(command):
-    return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
 def _whole(work, ours, baseline, theirs, target, rounds):
-    seconds = side_by_side(_job(ours), _job(theirs), rounds)
+    seconds = side_by_side(job(ours), job(theirs), rounds)
     return Comparison(work, baseline, seconds[0] * 1e3, seconds[1] * 1e3, "ms", target)
 
 
@@ -120,8 +122,11 @@ def _against_umockdev():
                 lines.append(f"A: {path.relative_to(device)}=" + path.read_text().replace("\n", "\\n"))
         record = Path(folder, "kfd.umockdev")
         record.write_text("\n".join(lines) + "\n")
-        theirs = ["umockdev-run", "-d", str(record), "--", "true"]
-        once = timeit.timeit(_job(theirs), number=1)  # it takes most of a minute
-    ours = statistics.median(timeit.repeat(_job(_run("mi300x-8-cpx", "true")), number=1, repeat=9))
-    baseline = "umockdev-run, same KFD files"
-    return Comparison("run mi300x-8-cpx -- true", baseline, ours * 1e3, once * 1e3, "ms", 1 / 15)
+        reading = ["grep", "-r", "-c", "."]
+        once = timeit.timeit(job(["umockdev-run", "-d", record, "--", *reading, TOPOLOGY]), number=1)  # slow
+        ours, limit = side_by_side(
+            job(_run("mi300x-8-cpx", *reading, TOPOLOGY)), job([*reading, device / "topology"]), 1
+        )
+    work = "Start, and read all the topology of mi300x-8-cpx with grep -r"
+    yield Comparison(work, "umockdev-run, same KFD files", ours, once, "s", 1)
+    yield Comparison(work, "The rendered folder, which is the limit", ours, limit, "s", 3)

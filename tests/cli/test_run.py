@@ -58,9 +58,9 @@ def test_arguments_and_environment_arrive_untouched():
     assert run("--kernel", "6.1.5", "--", "echo", "--", "--trace", "--").stdout == "-- --trace --\n"
     assert run("uname", "-r").stdout == "5.11.0\n"
     environment = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
-    assert run("--", "env", env=environment).stdout.split() == [
-        f"{key}={text}" for key, text in environment.items()
-    ]
+    *given, added = run("--", "env", env=environment).stdout.split()
+    assert given == [f"{key}={text}" for key, text in environment.items()]
+    assert added.startswith("FAKEKFD_TRUTH=")
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])

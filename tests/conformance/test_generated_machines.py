@@ -32,6 +32,11 @@ def test_rocminfo_agrees_with_the_ground_truth(rocm):
             dropped = [gpu for gpu in usable if gpu.gfx == "gfx906"]
             assert result.stderr.count("Incompatible kernel and userspace") == len(dropped)
             usable = [gpu for gpu in usable if gpu not in dropped]
+        # Release 5.2 aborts where an APU that shares the CPU's node has a discrete GPU beside it.
+        shares_node = any(node.cpu and node.gpu for node in machine._state.nodes)
+        if rocm.version < (5, 3) and shares_node and "VM fault signal" in result.stderr:
+            assert not all(gpu.integrated for gpu in machine.gpus + machine.denied)
+            return
         assert result.returncode == 0, result.stdout + result.stderr
         found = [
             (agent["Name"], int(agent["Compute Unit"]), int(agent["Chip ID"].partition("(")[0]))

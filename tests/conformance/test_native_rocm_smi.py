@@ -59,7 +59,9 @@ def bus(gpu):
 
 
 def temperatures(card):
-    return {float(value) for key, value in card.items() if key.startswith("Temperature") and value != "N/A"}
+    """Debian's release prints 0 for the HBM sensors of a metrics table that has none."""
+    shown = {key: value for key, value in card.items() if key.startswith("Temperature") and value != "N/A"}
+    return {float(value) for key, value in shown.items() if "HBM" not in key or float(value)}
 
 
 @pytest.mark.parametrize("name", machine_names())
@@ -119,7 +121,10 @@ def test_topology_shows_hives_and_sockets(smi):
 
 
 def test_rocm_smi_follows_sensors_and_errors(smi):
-    with machine_with("mi210").patch(commands="real") as running:
+    # Linux 6.9 added a line to umc_err_count, on which older releases abort.
+    with machine_with("mi210", kernel="6.12" if smi.version >= (7,) else "6.1").patch(
+        commands="real"
+    ) as running:
         (gpu,) = running.gpus
         running.set_sensors(gpu.pci, temperature=88, power=250, busy_percent=97, vram_used="3 GiB")
         card = smi.only_card(running, "--showtemp --showpower --showuse --showmeminfo vram --showuniqueid")

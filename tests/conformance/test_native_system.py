@@ -174,9 +174,14 @@ def test_torchruntime(machine, enumerators, program):
 def test_pyamdgpuinfo(machine, enumerators):
     code = """if True:
         import json, pyamdgpuinfo
+        def edge(gpu):
+            try:
+                return gpu.query_temperature()
+            except RuntimeError:
+                return None
         print(json.dumps({
             gpu.pci_slot: [
-                gpu.memory_info["vram_size"], gpu.query_max_clocks()["sclk_max"], gpu.query_temperature()
+                gpu.memory_info["vram_size"], gpu.query_max_clocks()["sclk_max"], edge(gpu)
             ]
             for gpu in map(pyamdgpuinfo.get_gpu, range(pyamdgpuinfo.detect_gpus()))
         }))"""
@@ -185,7 +190,8 @@ def test_pyamdgpuinfo(machine, enumerators):
     for gpu in machine.gpus:
         card = machine._state.nodes[gpu.node].gpu.card
         usable = gpu.vram_bytes - (8 << 20)  # amdgpu keeps some for page tables
-        assert found[gpu.pci] == [usable, card.hardware.clock * 10**6, card.slot.sensors.temperature]
+        edge = None if card.hardware.partitionable else card.slot.sensors.temperature  # MI300 has none
+        assert found[gpu.pci] == [usable, card.hardware.clock * 10**6, edge]
 
 
 def test_an_open_device_follows_the_sensors(enumerators):

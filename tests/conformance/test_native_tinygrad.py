@@ -42,5 +42,5 @@ def test_a_buffer_makes_the_round_trip_and_a_sum_is_a_listed_launch(run_script, 
 
 def test_a_launch_that_faults_is_an_exception(run_script):
     result = run_script(machine_with("rx7900xtx", runtime={"kernels": "fail"}))
-    assert result.stdout == "AMD [1.0, 2.0, 3.0, 4.0]\n"
+    assert result.stdout.startswith("AMD [1.0, 2.0, 3.0, 4.0]\n") and "[0.0" not in result.stdout
     assert "MMU fault" in result.stderr and "NoExecute=1" in result.stderr

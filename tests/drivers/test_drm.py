@@ -215,3 +215,11 @@ def test_a_descriptor_does_not_survive_unplugging():
     with fails_with(errno.ENODEV):
         caller.ioctl(device, drm.VERSION, drm.Version())
     assert version_of(caller, RENDER)[2] == "amdgpu"
+
+
+def test_the_vbios_says_what_the_log_does():
+    caller = Caller("rx580")
+    info = caller.info(caller.open(RENDER), drm.INFO_VBIOS, drm.InfoVbios(), drm.VBIOS_INFO)
+    (line,) = (line.encode() for line in caller.machine.dmesg.splitlines() if "ATOM BIOS" in line)
+    assert all(part and part in line for part in (info.vbios_pn, info.vbios_ver_str, info.date[:10]))
+    assert info.name

@@ -24,7 +24,7 @@ def run(*command, before=(), python=sys.executable, **options):
     return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.usefixtures("root")
 def test_root_without_the_ptrace_capability_serves_a_program_that_changes_user(program):
     like_docker = [program("setpriv"), "--bounding-set", "-sys_ptrace", "--inh-caps", "-sys_ptrace"]
     as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]

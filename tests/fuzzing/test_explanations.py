@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fakekfd
-from fakekfd.fuzzing.cases import Case, case_of
+from fakekfd.fuzzing.cases import case_of
 from fakekfd.fuzzing.search import Finding
 from fakekfd.fuzzing.shrinking import shrink
 from fakekfd.fuzzing.trial import Failure, Symptom
@@ -93,7 +93,7 @@ def properties():
 )
 def test_a_fault_in_words(change, words):
     table = MACHINE.to_dict() | {"override": [{"path": PROPERTIES, **change(properties())}]}
-    assert faults_in_words(Case(MACHINE, (), table)) == [f"{PROPERTIES} {words}"]
+    assert faults_in_words(case_of(MACHINE)._replace(table=table)) == [f"{PROPERTIES} {words}"]
 
 
 def test_a_hang_keeps_only_the_fault_that_it_needs():

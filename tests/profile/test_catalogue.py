@@ -290,6 +290,7 @@ def line_formats(text):
     """Hexadecimal keeps its width. Clock tables mark the current level, and vary in trailing space."""
     text = re.sub(r"0x[0-9a-f]+|^[0-9a-f]{16}$", lambda match: "h" * len(match[0]), text)
     if re.match(r"PROFILE_INDEX|NUM | +0 BOOTUP", text):  # a table of power profiles, whose columns line up
+        text = text.replace(" MEMLK", "MEMCLK")  # the snapshots are from before and after that was mended
         return {re.sub(r"[-\d*]", " ", line).rstrip() for line in text.splitlines()}
     text = text.replace("disabled", "enabled")
     return {re.sub(r"-?\d+", "0", line).rstrip(" *") for line in text.splitlines()}

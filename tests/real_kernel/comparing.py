@@ -19,7 +19,17 @@ FOLDERS = [
     "pci=/sys/bus/pci/devices/0000:01:00.0",
 ]
 # The facts that are known to differ, and why.
-KNOWN = {}
+KNOWN = {
+    r"kfd \./(uevent|dev) content": "KFD's major number is given out at boot",
+    r"module \./(notes/|sections/|coresize)": "the size, notes and section addresses of one build",
+    r"module \./parameters/pcie_p2p|calls (ioctl 0x2[01]|xnack)": "Debian builds without P2P and SVM",
+    r"calls ioctl 0x(1b|22|26)": "wave state, CRIU and the debugger are not emulated",
+    r"log amdgpu: (Queue id|Process device data|No pdd)": "an ioctl's bad arguments are not logged",
+    r"pci \./(resource|config|d3cold|link/|power_state|power/(runtime_active_time|autosuspend))": (
+        "QEMU's display has other BARs, capabilities and power states"
+    ),
+    r"pci \./(firmware_node|power/wakeup|reset|waiting_for_supplier)": "ACPI and PCI resets are not modelled",
+}
 
 
 def facts_of(output):

@@ -119,7 +119,7 @@ def test_syslog_shows_only_what_came_after_clearing():
     buffer = ctypes.create_string_buffer(1 << 18)
 
     def said(action):
-        size = syscall(103, action, buffer, len(buffer))
+        size = syscall("syslog", action, buffer, len(buffer))
         return buffer.raw[:size]
 
     whole = said(3)
@@ -137,7 +137,7 @@ def test_syslog_shows_only_what_came_after_clearing():
 @inside(overrides={"access.root": False})
 def test_a_user_may_read_the_log_and_not_clear_it():
     buffer = ctypes.create_string_buffer(1 << 18)
-    size = syscall(103, 3, buffer, len(buffer))
+    size = syscall("syslog", 3, buffer, len(buffer))
     assert b"1002:73bf" in buffer.value and b"version 5.11.0" in buffer.value
-    assert {failure(syscall, 103, action, buffer, len(buffer)) for action in (2, 4, 5, 9)} == {"EPERM"}
-    assert syscall(103, 3, buffer, len(buffer)) == size
+    assert {failure(syscall, "syslog", action, buffer, len(buffer)) for action in (2, 4, 5, 9)} == {"EPERM"}
+    assert syscall("syslog", 3, buffer, len(buffer)) == size

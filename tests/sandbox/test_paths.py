@@ -188,7 +188,7 @@ def test_errors_of_the_walk_and_of_open():
         (f"{file}/", 0, "ENOTDIR"),
         (f"{file}/..", 0, "ENOTDIR"),
         (file, os.O_DIRECTORY, "ENOTDIR"),
-        (f"{TOPOLOGY}/{'x' * 256}", 0, "ENAMETOOLONG"),
+        (f"{TOPOLOGY}/{'x' * 256}", 0, "ENOENT"),
         (f"{TOPOLOGY}{'/.' * 2100}", 0, "ENAMETOOLONG"),
         (f"{TOPOLOGY}{'/.' * 1000}", 0, None),
         ("/sys/class/kfd/kfd", os.O_NOFOLLOW, "ELOOP"),

@@ -1,6 +1,8 @@
 import errno
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fakekfd import ProfileError
 from tests.machines import TOPOLOGY, Files, machine_with, running
@@ -90,3 +92,20 @@ def test_thousands_of_edits_to_one_file():
 def test_an_override_that_leaves_the_machine_or_makes_no_sense_is_refused(override):
     with pytest.raises(ProfileError, match=r"^profile: override\.0"):
         damaged(override)
+
+
+KEYS = st.sampled_from(["simd_count", "simd", "domain", "extra", "other"])
+
+
+@given(st.lists(st.tuples(KEYS, st.none() | st.integers(0, 9)), max_size=8))
+def test_many_keys_act_as_one_after_the_other(edits):
+    path = "nodes/1/properties"
+    expected = Files(damaged()).values("nodes/1")
+    for key, value in edits:
+        expected.pop(key, None) if value is None else expected.update({key: value})
+    overrides = [
+        {"path": path, "key": key} | ({"remove": True} if value is None else {"value": value})
+        for key, value in edits
+    ]
+    files = Files(damaged(*overrides))
+    assert [list(files.values("nodes/1").items()) for _ in range(2)] == [list(expected.items())] * 2

@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+from functools import partial
+from itertools import count
 
 import pytest
 
 import fakekfd
 from fakekfd import RenderError
+from fakekfd.cli.main import main
 from tests.machines import machine_with
 
 
@@ -68,3 +71,11 @@ def test_a_failure_leaves_things_as_they_were(tmp_path, monkeypatch, call, nth, 
     with pytest.raises(RenderError, match="No space left"):
         machine_with("rx580").render(target)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("seconds_a_file", [0, 1])
+def test_only_a_slow_rendering_shows_progress(seconds_a_file, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("fakekfd.cli.render.monotonic", partial(next, count(0, seconds_a_file)))
+    assert main(["render", "rx580", str(tmp_path)]) == 0
+    files = sum(not path.is_symlink() and path.is_file() for path in tmp_path.rglob("*"))
+    assert capsys.readouterr().err.splitlines()[-1:] == [f"fakekfd: {files:,} files written"] * seconds_a_file

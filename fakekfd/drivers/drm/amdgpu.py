@@ -18,7 +18,7 @@ from fakekfd.drivers.drm.video import video_capabilities
 from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.drivers.versions import Interface, offers
 from fakekfd.errors import os_error
-from fakekfd.kernel import memory
+from fakekfd.kernel import memory, vbios
 from fakekfd.kernel.usage import card_usage
 from fakekfd.uapi import drm
 
@@ -108,7 +108,10 @@ class Queries:
             raise NotEmulated
         if not offers(self._era, Interface.VBIOS_INFO):
             raise os_error(errno.EINVAL)
-        return bytes(drm.InfoVbios(vbios_pn=self._hardware.vbios_version.encode()[:63]))
+        name, part_number = (
+            each.encode()[:63] for each in (self._hardware.name, self._hardware.vbios_version)
+        )
+        return bytes(drm.InfoVbios(name, part_number, 0, 0, vbios.VERSION.encode(), vbios.DATE.encode()))
 
 
 def _heap(total: int, usable: int, used: int) -> drm.HeapInfo:

@@ -20,7 +20,7 @@ _HEXADECIMAL = {
     "fw_version/sdma_fw_version": "sdma_firmware",
 }
 _DECIMAL = {"mem_info_vram_total": "vram", "max_link_width": "lanes", "numa_node": "numa_node"}
-_TEXT = {"vbios_version": "vbios_version", "product_name": "name"}
+_TEXT = {"vbios_version": "vbios_version", "product_name": "product_name"}
 _MODES = {"current_compute_partition": "partition", "current_memory_partition": "memory_partition"}
 USED_FILES = (
     *_HEXADECIMAL,
