@@ -74,6 +74,8 @@ class TracedView(RealHost):
         return file.place if file else ON_HOST
 
     def file_behind(self, link: str, held: str) -> OpenFile | None:
+        if link.startswith(f"/proc/{os.getpid()}/"):  # the supervisor keeps carriers, and uses no GPU
+            return None
         return self._carriers.behind(link, held) or others_node(self._live, link, held)
 
     def real(self, path: str) -> str:

@@ -8,7 +8,7 @@ from fakekfd.drivers.drm.address_space import AddressSpace
 from fakekfd.drivers.drm.buffers import BufferTable
 from fakekfd.drivers.drm.fences import SyncObject
 from fakekfd.drivers.drm.handles import Handles
-from fakekfd.drivers.drm.scheduler import Context, Scheduler
+from fakekfd.drivers.drm.scheduler import Context, JobScheduler
 from fakekfd.errors import os_error
 from fakekfd.kernel.state import Device, State, Usage
 from fakekfd.tree.entries import DeviceNode
@@ -33,7 +33,7 @@ class DrmClient:
         self.addresses = AddressSpace()
         self.sync_objects: Handles[SyncObject] = Handles()
         self.contexts: Handles[Context] = Handles()
-        self.scheduler = Scheduler(lambda: self._attached(self._live.state))
+        self.scheduler = JobScheduler(lambda: self._attached(self._live.state))
 
     def device(self, state: State) -> Device:
         device = self._attached(state)

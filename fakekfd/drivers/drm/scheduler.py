@@ -34,7 +34,7 @@ class Job(NamedTuple):
     report: Callable[[GpuFault], None]
 
 
-class Scheduler:
+class JobScheduler:
     """Work runs inside the call that submits it. What must wait goes on when a fence is asked for."""
 
     def __init__(self, device: Callable[[], Device | None]) -> None:
