@@ -5,6 +5,7 @@ from fakekfd.profile.hardware import Hardware
 
 HOLE_START = 1 << 47  # like the CPU's, 48-bit addresses are sign-extended
 HOLE_END = (1 << 64) - HOLE_START
+_LARGEST_PAGE = 64 << 10
 
 
 def space_size(state: State, hardware: Hardware) -> int:
@@ -20,3 +21,8 @@ def reserved_ends(state: State) -> tuple[int, int]:
     if state.era.small_reserved_addresses:
         return 64 << 10, (4 << 20) + (64 << 10)
     return 2 << 20, 2 << 20
+
+
+def mappable_size(size: int) -> int:
+    """The room that a buffer takes in its file, so that the next can be mapped on any host."""
+    return size + -size % _LARGEST_PAGE

@@ -82,6 +82,12 @@ def test_a_bad_buffer_is_refused(client, asked, error):
         client.create(**asked)
 
 
+def test_every_buffer_can_be_mapped_on_a_host_with_large_pages(client):
+    for _ in range(3):
+        answered = client.ioctl(gem.AMDGPU_GEM_MMAP, gem.GemMmapIn(client.create(4096)))
+        assert c_uint64.from_buffer(answered).value % (64 << 10) == 0
+
+
 def test_a_buffer_without_cpu_access_cannot_be_mapped(client):
     with fails_with(errno.EPERM):
         client.ioctl(

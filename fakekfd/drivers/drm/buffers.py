@@ -4,6 +4,7 @@ import errno
 import posix
 from collections.abc import Callable
 
+from fakekfd.drivers.addresses import mappable_size
 from fakekfd.drivers.drm.handles import Handles
 from fakekfd.engines.memory import FileStore, Store
 from fakekfd.errors import os_error
@@ -57,9 +58,10 @@ class BufferTable:
 
     def create(self, asked: drm_gem.GemCreateIn, usage: Usage) -> int:
         assert self._storage is not None
-        offset = self._free_offset(asked.bo_size)
+        room = mappable_size(asked.bo_size)
+        offset = self._free_offset(room)
         self._file = self._file or FileStore(posix.dup(self._storage))
-        self._placed[offset] = asked.bo_size
+        self._placed[offset] = room
         buffer = Buffer(asked, self._file, offset, self)
         buffer.usage = usage
         if any(usage):

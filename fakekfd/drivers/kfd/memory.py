@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
-from fakekfd.drivers.addresses import HOLE_START
+from fakekfd.drivers.addresses import HOLE_START, mappable_size
 from fakekfd.drivers.drm.client import DrmClient
 from fakekfd.drivers.kfd.gpus import Gpus
 from fakekfd.drivers.kfd.page_tables import PageTable
@@ -53,6 +53,7 @@ class _Vm:
 
     def reserve(self, size: int) -> int:
         """Offsets are reused as late as can be, because a program may still map a buffer that it freed."""
+        size = mappable_size(size)
         for lowest in (self._next_offset, _FIRST_OFFSET):
             if offset := self._extents.gap(size, lowest, _END_OFFSET):
                 self._extents.add(Region(offset, size, self.store, offset))
@@ -61,7 +62,7 @@ class _Vm:
         raise os_error(errno.ENOMEM)
 
     def give_back(self, offset: int, size: int) -> None:
-        self._extents.remove(Region(offset, size, self.store, offset))
+        self._extents.remove(Region(offset, mappable_size(size), self.store, offset))
         self.store.discard(offset, size)
 
     def release(self) -> None:
