@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fakekfd.errors import ChangeError
 from fakekfd.kernel import partitions
 from fakekfd.kernel.changes import apply
-from fakekfd.kernel.memory import vram_size
+from fakekfd.kernel.memory import capacity
 from fakekfd.kernel.state import Change, Device, State
 from fakekfd.strategies.bounds import Bounds
 from fakekfd.strategies.card_tables import Table, fits_anywhere
@@ -70,7 +70,7 @@ def _plug_new(state: State) -> list[Table]:
 
 def _fill(state: State) -> list[Table]:
     return [
-        {"do": "set-sensors", "pci": str(device.pci), "vram_used": vram_size(state, device)}
+        {"do": "set-sensors", "pci": str(device.pci), "vram_used": capacity(state, device)}
         for device in _driven(state)
     ]
 

@@ -24,6 +24,11 @@ def has_large_bar(card: Card) -> bool:
 
 
 def vram_size(state: State, device: Device) -> int:
+    return 0 if shares_cpu_memory(device.card) else device.hardware.vram
+
+
+def capacity(state: State, device: Device) -> int:
+    """What programs can take as the card's VRAM, wherever that lies."""
     return _system_share(state, device.card) if shares_cpu_memory(device.card) else device.hardware.vram
 
 
@@ -74,7 +79,7 @@ def node_memory(state: State, device: Device, partition: int, partitions: int) -
     card, hardware = device.card, device.hardware
     if not hardware.partitionable:
         return ttm_limit(state, card) if heap_is_system_memory(state, device) else hardware.vram
-    total = _system_share(state, card) if shares_cpu_memory(card) else hardware.vram
+    total = capacity(state, device)
     ranges = memory_partitions(card)
     sharing = partitions // ranges
     # Ranges divide the nominal size; what firmware reserves comes off the last one.

@@ -8,7 +8,7 @@ from fakekfd.kernel import notices
 from fakekfd.kernel.draft import Logbook
 from fakekfd.kernel.events import amdgpu_device, logbook, with_device
 from fakekfd.kernel.log import WARNING
-from fakekfd.kernel.memory import vram_size
+from fakekfd.kernel.memory import capacity
 from fakekfd.kernel.readings import stored
 from fakekfd.kernel.smu import smu_of
 from fakekfd.kernel.state import Device, SmiEvent, State
@@ -32,7 +32,7 @@ _REPORTS = {
 
 def set_sensors(state: State, address: PciAddress, readings: Mapping[str, Any]) -> State:
     before = amdgpu_device(state, address)
-    if readings.get("vram_used", 0) > (size := vram_size(state, before)):
+    if readings.get("vram_used", 0) > (size := capacity(state, before)):
         raise ChangeError(f"vram_used: {readings['vram_used']} is more than the card's {size} bytes")
     if readings.get("suspended") and not before.hardware.can_suspend:
         raise ChangeError(f"suspended: amdgpu never suspends the {before.hardware.name} at {address}")

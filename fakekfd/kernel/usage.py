@@ -10,7 +10,8 @@ from fakekfd.kernel.state import Client, Device, GpuPart, Process, State, Usage
 def card_usage(state: State, device: Device) -> Usage:
     """What its `vram_used` says, and all that processes hold on it."""
     base = device.sensors.vram_used
-    used = Usage(base, visible=base).plus(_held(state, device, None))
+    used = Usage(gtt=base) if memory.shares_cpu_memory(device.card) else Usage(base, visible=base)
+    used = used.plus(_held(state, device, None))
     return used._replace(visible=_visible(state, device, used))
 
 

@@ -50,3 +50,12 @@ def test_used_memory_is_divided_among_partitions(mode, each):
     used = [int(files.text(f"nodes/{gpu.node}/mem_banks/0/used_memory")) for gpu in machine.gpus]
     assert sorted(used) == [0, *[each * GIB] * (8 // each)]  # the other card's is idle
     assert int(files.text(f"{CARD}/mem_info_vram_used")) == 8 * GIB
+
+
+def test_mi300a_has_memory_only_in_kfd():
+    """gmc_v9_0_mc_init gives it no VRAM."""
+    machine = machine_with({"model": "mi300a", "sensors": {"vram_used": "1 GiB"}})
+    files, (card,) = Files(machine), machine.cards
+    names = ("vram_total", "vis_vram_total", "vram_used")
+    assert [files.text(f"{card.sysfs_path}/mem_info_{name}") for name in names] == ["0\n"] * 3
+    assert machine.gpus[0].vram_bytes > 1 << 30
