@@ -17,6 +17,17 @@ CORPUS = Path(os.environ.get("FAKEKFD_CORPUS") or Path(__file__).parent.parent /
 TOOLS = Path(os.environ.get("FAKEKFD_TOOLS") or Path(__file__).parent / ".tools")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--without-programs", action="store_true", help="leave out tests of outside programs")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--without-programs"):
+        outside = {item for item in items if {"program", "tool"} & set(item.fixturenames)}
+        config.hook.pytest_deselected(items=list(outside))
+        items[:] = [item for item in items if item not in outside]
+
+
 @pytest.fixture(scope="session")
 def require():
     """`require(found, "what")` returns `found`; if that is false, the test is skipped or, in CI, fails."""

@@ -11,6 +11,7 @@ from fakekfd.live import Live
 from fakekfd.tree.entries import Directory, Overlay
 from fakekfd.tree.paths import names_in
 from fakekfd.vfs.files import OpenFile
+from fakekfd.vfs.host import PLATFORM, platforms_with_pci
 from fakekfd.vfs.status import inode_number
 
 
@@ -64,8 +65,9 @@ def _about_to_be_listed(live: Live, path: str) -> Directory:
 def _hosts_entries(folder: Directory, path: str) -> dict[str, Any]:
     if not (isinstance(folder, Overlay) and posix.access(f"{path}/", os.F_OK)):
         return {}
+    unlisted = platforms_with_pci() if path == PLATFORM else ()
     with posix.scandir(path) as scan:
-        return {each.name: each for each in scan}
+        return {each.name: each for each in scan if each.name not in unlisted}
 
 
 def _host_type(entry: Any) -> int:

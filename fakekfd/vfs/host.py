@@ -3,6 +3,7 @@
 import errno
 import os
 import posix
+from functools import cache
 
 from fakekfd.tree.paths import Host, Place
 from fakekfd.vfs.files import OpenFile
@@ -10,6 +11,7 @@ from fakekfd.vfs.status import KERNEL_FOLDERS
 
 # The host's network cards and disks sit below its PCI roots, whose names the fake machine has taken.
 _PCI, _PCI_ALIAS = "/sys/devices/pci", "/sys/devices/host-pci"
+PLATFORM = "/sys/devices/platform"  # where a device tree puts them
 _GPU_CLASSES = (b"0x03", b"0x12")  # display controllers and accelerators
 
 
@@ -59,7 +61,7 @@ class RealHost(Host):
         return self._folders[path]
 
     def hides(self, path: str) -> bool:
-        if not path.startswith(_PCI_ALIAS):
+        if not (path.startswith(_PCI_ALIAS) or (path.startswith(PLATFORM) and "/pci" in path)):
             return False
         try:
             return read_small(f"{self.real(path)}/class").startswith(_GPU_CLASSES)
@@ -84,6 +86,15 @@ class RealHost(Host):
     def _is_nameless(self, target: str) -> bool:
         """Only the kernel can follow /proc's links to pipes, sockets and deleted files."""
         return target.endswith(" (deleted)") or (":" in target and not target.startswith("/"))
+
+
+@cache
+def platforms_with_pci() -> frozenset[str]:
+    """The host's folders in PLATFORM that have a PCI root below them. Like its other roots, they are unlisted."""
+    buses = "/sys/class/pci_bus"
+    names = posix.listdir(buses) if posix.access(buses, os.F_OK) else []
+    targets = (posix.readlink(f"{buses}/{name}").partition("/devices/platform/")[2] for name in names)
+    return frozenset(target.partition("/")[0] for target in targets if target)
 
 
 def read_small(real: str) -> bytes:

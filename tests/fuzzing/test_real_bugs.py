@@ -10,6 +10,8 @@ import fakekfd
 from tests.conformance.rocm import debian_version
 
 ROCMINFO = ("--allow-status", "1,8", "--", "rocminfo")
+ROCM_SMI = ("--allow-status", "1,2", "--", sys.executable, "/usr/bin/rocm-smi")
+ONE_GPU = ("--min-gpus", "1", "--max-gpus", "1")
 PYAMDGPUINFO = ("--", sys.executable, "-c", "import pyamdgpuinfo; pyamdgpuinfo.detect_gpus()")
 
 
@@ -21,37 +23,17 @@ class Bug(NamedTuple):
 
 BUGS = {
     "ROCr aborts with over 1 TiB on a NUMA node": Bug(
-        ("--max-gpus", "8", *ROCMINFO),
+        ("--max-gpus", "1", "--card", "rx6800xt", "--kernel", "6.12", *ROCMINFO),
         "GetPhysicalSize() <= GetVirtualSize()",
         lambda machine: machine._state.numa[0].memory > 1 << 40,
     ),
     "ROCr aborts as it drops a gfx906 or gfx908": Bug(
-        (
-            "--max-gpus",
-            "1",
-            "--min-gpus",
-            "1",
-            "--card",
-            "vega64,mi50,mi100",
-            "--max-kernel",
-            "5.12",
-            *ROCMINFO,
-        ),
+        (*ONE_GPU, "--card", "vega64,mi50,mi100", "--max-kernel", "5.12", *ROCMINFO),
         "bad_function_call",
         lambda machine: [gpu.gfx for gpu in machine.gpus] in (["gfx906"], ["gfx908"]),
     ),
     "rocm-smi needs a voltage label": Bug(
-        (
-            "--max-gpus",
-            "1",
-            "--min-kernel",
-            "6.1",
-            "--allow-status",
-            "1,2",
-            "--",
-            sys.executable,
-            "/usr/bin/rocm-smi",
-        ),
+        ("--max-gpus", "1", "--min-kernel", "6.1", *ROCM_SMI),
         "Exception caught: rsmi_init",
         lambda machine: machine.gpus[0].gfx.startswith("gfx94"),
     ),

@@ -1,6 +1,7 @@
 """Runs a test's own code, or a shell's, on a fake machine, and watches processes from outside."""
 
 import inspect
+import os
 import platform
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from tests.sandbox.call_numbers import CPUS
 TOPOLOGY = "/sys/class/kfd/kfd/topology"
 REAL_TOPOLOGY = "/sys/devices/virtual/kfd/kfd/topology"
 CARD = "/sys/bus/pci/devices/0000:0e:00.0"  # of b550-3gpu
-PATIENCE = 40  # seconds; only a failing test waits that long
+SLOWDOWN = int(os.environ.get("FAKEKFD_SLOWDOWN", 1))  # of an emulated host
+PATIENCE = 40 * SLOWDOWN  # seconds; only a failing test waits that long
 
 _PROJECT = str(Path(__file__).parents[2])
 

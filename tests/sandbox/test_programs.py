@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import fakekfd
-from tests.sandbox.harness import TOPOLOGY, inside, needs_sandbox, output
+from tests.sandbox.harness import SLOWDOWN, TOPOLOGY, inside, needs_sandbox, output
 from tests.sandbox.probes import AT_FDCWD, failure, libc, read, syscall
 
 pytestmark = needs_sandbox
@@ -78,7 +78,7 @@ def test_no_call_fails_under_a_timer_signal():
 
     rings, buffer = [], ctypes.create_string_buffer(4096)
     signal.signal(signal.SIGALRM, lambda *_: rings.append(1))
-    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    signal.setitimer(signal.ITIMER_REAL, 0.001 * SLOWDOWN, 0.001 * SLOWDOWN)
     for _ in range(60):  # raw calls, because Python's own retry after EINTR
         for path in (f"{TOPOLOGY}/generation_id", "/sys/devices/system/cpu/online", "/etc/passwd"):
             syscall("newfstatat", AT_FDCWD, path.encode(), buffer, 0)
