@@ -9,7 +9,7 @@ import signal
 
 from fakekfd.sandbox import inspecting, ptrace, support
 from fakekfd.sandbox.arch import ARCH
-from fakekfd.sandbox.arch.base import RESTART_ALWAYS
+from fakekfd.sandbox.arch.base import RESTART_ALWAYS, RESTART_OR_EINTR
 from fakekfd.sandbox.call import Call, Run, Steps
 from fakekfd.sandbox.calls.table import HANDLERS, NOT_REPEATABLE, NOTIFIED_NUMBERS
 from fakekfd.sandbox.notifications import Listener
@@ -61,6 +61,35 @@ def stopped(run: Run, thread: TracedThread) -> None:
     if result is not None:
         ARCH.skip(tid, registers, result)
     ptrace.resume(ptrace.CONT, tid)
+
+
+def answer_before_signal(call: Call) -> None:
+    """A signal has withdrawn a notified call, and the thread is in the stop at that signal.
+
+    The call is answered first, by steps. Were it only restarted, a stream of signals could starve it.
+    """
+
+    def steps() -> Steps:
+        answer = HANDLERS[call.number](call)
+        if isinstance(answer, int):
+            return answer
+        if answer is not None:
+            return (yield from answer)
+        result = yield from call.changed({})
+        call.thread.interrupted_in_wait = result == RESTART_OR_EINTR  # the host's call does block
+        return result
+
+    call.steps, call.run.stepping[call.thread.tid] = steps(), call
+    result = _proceed(call, None)
+    if not call.request:
+        call.steps, call.run.stepping[call.thread.tid] = _giving(result), call
+        _proceed(call, None)
+    call.entering = True
+
+
+def _giving(result: int | None) -> Steps:
+    yield "close", -1  # the call must be replaced by some other
+    return result
 
 
 def advance(call: Call) -> None:

@@ -2,7 +2,7 @@
 
 A signal ends the wait for a notification's reply, which must not fail a stat with EINTR. And Linux drops an
 ignored signal at once, unless the process is traced: then the signal wakes the thread, and calls that are
-never restarted, such as epoll_wait, fail with EINTR too. Both kinds are restarted here.
+never restarted, such as epoll_wait, fail with EINTR too. Both kinds are made again here.
 """
 
 import errno
@@ -11,7 +11,7 @@ import os
 import stat
 from time import monotonic
 
-from fakekfd.sandbox.answering import resume
+from fakekfd.sandbox.answering import answer_before_signal, resume
 from fakekfd.sandbox.arch import ARCH
 from fakekfd.sandbox.arch.base import RESTART_OR_EINTR
 from fakekfd.sandbox.call import Call, Run, signed
@@ -33,8 +33,9 @@ def deliver(run: Run, thread: TracedThread, signal: int) -> None:
     if thread.tid not in run.stepping and (interruption := thread.restarter.interruption(signal)):
         number, arguments, result = interruption
         if result == RESTART_OR_EINTR and number in NOTIFIED_NUMBERS:
-            if not (thread.interrupted_in_wait or _may_block(Call(run, thread, number, arguments))):
-                thread.restarter.always()
+            call = Call(run, thread, number, arguments)
+            if not (thread.interrupted_in_wait or _may_block(call)):
+                answer_before_signal(call)  # `resume` then blocks the signal, so the kernel queues it again
         elif result == -errno.EINTR and number != ARCH.numbers["close"]:
             thread.restarter.unless_handled()
             milliseconds = signed(arguments[_TIMEOUT_POSITION])

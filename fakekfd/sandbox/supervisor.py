@@ -172,11 +172,9 @@ class Supervisor:
         return self._threads.meet(tid, parent)
 
     def _event(self, thread: TracedThread, event: int, stop_signal: int) -> None:
-        if event == ptrace.EVENT_STOP:
-            thread.restarter.note_interrupt()
-            if stop_signal != signal.SIGTRAP:
-                ptrace.resume(ptrace.LISTEN, thread.tid)  # job control stopped it, until a SIGCONT
-                return
+        if event == ptrace.EVENT_STOP and stop_signal != signal.SIGTRAP:
+            ptrace.resume(ptrace.LISTEN, thread.tid)  # job control stopped it, until a SIGCONT
+            return
         if event in _BIRTHS:
             child = ptrace.event_message(thread.tid)
             if child not in self._threads:

@@ -90,7 +90,7 @@ class RealHost(Host):
 
 @cache
 def platforms_with_pci() -> frozenset[str]:
-    """The host's folders in PLATFORM that have a PCI root below them. Like its other roots, they are unlisted."""
+    """The host's folders in PLATFORM with a PCI root below them, which are unlisted like its other roots."""
     buses = "/sys/class/pci_bus"
     names = posix.listdir(buses) if posix.access(buses, os.F_OK) else []
     targets = (posix.readlink(f"{buses}/{name}").partition("/devices/platform/")[2] for name in names)

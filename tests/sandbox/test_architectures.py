@@ -111,15 +111,11 @@ def test_x86_64_registers(module, confirm):
 
 
 @pytest.mark.parametrize("cpu", ["aarch64"])
-def test_aarch64_registers_and_signal_frame(module, confirm):
-    saved = "sizeof(siginfo_t) + at(ucontext, uc_mcontext.{})".format
+def test_aarch64_registers(module, confirm):
     confirm(
         {
             "sizeof(struct user_pt_regs)": module._REGISTERS.size,
-            "at(user_pt_regs, sp)": 8 * module._STACK,
             "at(user_pt_regs, pc)": 8 * module._INSTRUCTION,
             "NT_ARM_SYSTEM_CALL": module._CALL_REGISTER_SET,
-            saved("regs"): module._SAVED_REGISTERS_AT,
-            saved("pc"): module._SAVED_REGISTERS_AT + 8 * module._INSTRUCTION,
         }
     )

@@ -1,7 +1,6 @@
 """aarch64: call numbers, registers, structure layouts, and how its kernel restarts a call."""
 
 import errno
-from contextlib import suppress
 from struct import Struct
 
 from fakekfd.sandbox import ptrace
@@ -45,13 +44,11 @@ _NUMBERS = SHARED_NUMBERS | {
 _REGISTERS = Struct("34Q")
 _FIRST = 0
 _LEAVING = 7  # during a stop at a call's entry or exit, the kernel shows here which it is
-_NUMBER, _STACK, _INSTRUCTION = 8, 31, 32
+_NUMBER, _INSTRUCTION = 8, 32
 _ARGUMENTS = range(6)
 # The kernel copies the number at a call's entry, and acts on the copy, which is a register set of its own.
 _CALL_REGISTER_SET, _CALL_REGISTER = 0x404, Struct("i")
 _CALL_INSTRUCTION = bytes.fromhex("010000d4")  # svc #0
-_SAVED_REGISTERS_AT = 312  # in the frame that a signal handler finds at its stack pointer
-_SAVED_REGISTER = Struct("Q")
 
 # dev ino, mode nlink uid gid, rdev size blksize blocks, then three times
 _STAT = Struct("2Q4IQ8xQI4xQ6q8x")
@@ -109,7 +106,6 @@ class _EarlyRestarter(Restarter):
 
     _entry: Registers = ()  # the registers with which the interrupted call is made again
     _handled = False  # the signal has a handler
-    _has_frame_to_mend = False
     _rewound: Registers = ()  # as `unless_handled` left them
     _last_handled: Registers = ()  # the entry of the last call that a handler interrupted
 
@@ -119,24 +115,10 @@ class _EarlyRestarter(Restarter):
         except (OSError, Unreadable):  # such as code that cannot be read
             return None
 
-    def always(self) -> None:
-        if self._handled:  # the kernel stops again once it has built the handler's frame
-            self._has_frame_to_mend = True
-            ptrace.resume(ptrace.INTERRUPT, self.tid)
-
     def unless_handled(self) -> None:
         if not self._handled:
             self._rewound = self._entry
             _set(self.tid, self._entry, {})
-
-    def note_interrupt(self) -> None:
-        if self._has_frame_to_mend:
-            self._has_frame_to_mend = False
-            if (frame := _get(self.tid)[_STACK]) != self._entry[_STACK]:
-                with suppress(OSError, Unreadable):
-                    for position in (_FIRST, _INSTRUCTION):
-                        address = frame + _SAVED_REGISTERS_AT + position * _SAVED_REGISTER.size
-                        ProcessMemory(self.tid).write(address, _SAVED_REGISTER.pack(self._entry[position]))
 
     def _interruption(self, registers: Registers, signal: int) -> Interruption | None:
         failed = signed_word(registers[_FIRST]) == -errno.EINTR

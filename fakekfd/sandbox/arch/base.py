@@ -43,16 +43,9 @@ class Restarter:
         """Ask this first."""
         raise NotImplementedError
 
-    def always(self) -> None:
-        """For the result RESTART_OR_EINTR."""
-        raise NotImplementedError
-
     def unless_handled(self) -> None:
         """For the result EINTR."""
         raise NotImplementedError
-
-    def note_interrupt(self) -> None:
-        """The thread is in the stop that ptrace.INTERRUPT causes."""
 
 
 class Architecture:

@@ -5,7 +5,6 @@ from struct import Struct
 from fakekfd.sandbox import ptrace
 from fakekfd.sandbox.arch.base import (
     NO_CALL,
-    RESTART_ALWAYS,
     RESTART_UNLESS_HANDLED,
     SHARED_NUMBERS,
     Architecture,
@@ -105,9 +104,6 @@ class _LateRestarter(Restarter):
         if number == NO_CALL or result >= 0:
             return None
         return Interruption(number, tuple(registers[position] for position in _ARGUMENTS), result)
-
-    def always(self) -> None:
-        _set(self.tid, self._registers, {_RESULT: RESTART_ALWAYS})
 
     def unless_handled(self) -> None:
         _set(self.tid, self._registers, {_RESULT: RESTART_UNLESS_HANDLED})
