@@ -59,11 +59,13 @@ class Scheduler:
         self.deadline = now if now >= started + _TURN else now + pause
 
     def _step(self, queue: Queue) -> bool:
-        if queue.gpu.gpu_id in self._faulted:
+        # In this order: work that was queued after a change must not start, even in the midst of a turn.
+        gpu_id = queue.gpu.gpu_id
+        if gpu_id in self._faulted or not queue.ring.has_work() or gpu_id in self._gpus.stopped():
             return False
         try:
             return next(queue.steps, False)
         except GpuFault as fault:
-            self._faulted.add(queue.gpu.gpu_id)
+            self._faulted.add(gpu_id)
             self._on_fault(queue.gpu, fault)
             return False
