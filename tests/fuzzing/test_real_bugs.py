@@ -23,7 +23,7 @@ class Bug(NamedTuple):
 
 BUGS = {
     "ROCr aborts with over 1 TiB on a NUMA node": Bug(
-        ("--max-gpus", "1", "--card", "rx6800xt", "--kernel", "6.12", *ROCMINFO),
+        ("--max-gpus", "8", *ROCMINFO),
         "GetPhysicalSize() <= GetVirtualSize()",
         lambda machine: machine._state.numa[0].memory > 1 << 40,
     ),
