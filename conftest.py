@@ -2,6 +2,7 @@
 
 import os
 import signal
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -19,13 +20,18 @@ TOOLS = Path(os.environ.get("FAKEKFD_TOOLS") or Path(__file__).parent / ".tools"
 
 def pytest_addoption(parser):
     parser.addoption("--without-programs", action="store_true", help="leave out tests of outside programs")
+    parser.addoption("--cases", type=int, metavar="N", help="run only N cases of each parametrized test")
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = set()
     if config.getoption("--without-programs"):
-        outside = {item for item in items if {"program", "tool"} & set(item.fixturenames)}
-        config.hook.pytest_deselected(items=list(outside))
-        items[:] = [item for item in items if item not in outside]
+        left_out |= {item for item in items if {"program", "tool"} & set(item.fixturenames)}
+    if most := config.getoption("--cases"):
+        for _, cases in groupby(items, lambda item: item.nodeid.partition("[")[0]):
+            left_out |= {case for case in list(cases)[most:] if not case.get_closest_marker("every_case")}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

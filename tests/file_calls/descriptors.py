@@ -162,6 +162,8 @@ DESCRIPTOR_CALLS = {
         at.file, lambda fd: into_file(lambda out: os.copy_file_range(fd, out, 9))
     ),
 }
+if not hasattr(os, "copy_file_range"):  # conda's Pythons are built without it
+    del DESCRIPTOR_CALLS["copy_file_range"]
 
 _NO_XDEV, _NO_SYMLINKS, _BENEATH, _IN_ROOT = 1, 4, 8, 16
 

@@ -56,6 +56,7 @@ def check(front_end, name, on_the_fake, on_the_host):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.every_case  # each Python has its own os and io
 def test_under_patch(name):
     with MACHINE.patch():
         outcomes = both_outcomes(name)
