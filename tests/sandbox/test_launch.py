@@ -132,7 +132,9 @@ def test_a_killed_supervisor_takes_everything_with_it(signal_number):
     with B550.patch(), talking_to(FAMILY, shell=True) as shell:
         family = shell.stdout.readline().split()
         scratch = scratch_of(shell.pid)
-        os.kill(int(process_status(shell.pid)["TracerPid"]), signal_number)
+        supervisor = int(process_status(shell.pid)["TracerPid"])
+        assert supervisor > 1  # 0 would signal pytest's own group
+        os.kill(supervisor, signal_number)
         assert shell.wait(PATIENCE) == -signal.SIGKILL
         eventually(lambda: not any(map(process_status, family)))
     B550.run(["true"])
