@@ -33,7 +33,8 @@ _TASK = Text(pattern="[ -~]{1,15}", example="python")
 _SECONDS = Number(0, 10**9)
 _AUTOMATIC = {name for name, default in Sensors._field_defaults.items() if default is None}
 # Changes that read the machine's clock, or alter how fast a counter grows.
-_TIMED = {"set_sensors", "store_settings", "wake", "stop_clock", "start_clock", "count_read", "next_timed"}
+_TIMED_ON_ONE_CARD = {"set_sensors", "store_settings", "wake"}
+_TIMED = _TIMED_ON_ONE_CARD | {"stop_clock", "start_clock", "count_read", "next_timed"}
 _TIMED |= {"plug", "rescan", "load_driver", "start_process", "stop_process"}
 
 
@@ -120,6 +121,9 @@ def _set_sensors(pci: str, **given: object) -> Event:
 
 
 def _at(state: State, host: int, name: str, arguments: Mapping[str, Any]) -> State:
+    if name in _TIMED_ON_ONE_CARD:
+        device = events.amdgpu_device(state, _parsed("pci", ADDRESS, arguments["pci"]))
+        return apply(uptime.settle_card(state, host, device), Change(name, arguments))
     return apply(uptime.settle(state, host), Change(name, arguments))
 
 

@@ -103,7 +103,8 @@ class Device(NamedTuple):
     resets: int = 0
     ecc_counts: tuple[EccCount, ...] = ()
     settings: Mapping[str, str] = {}  # what was written to sysfs
-    totals: Totals = Totals()  # up to Uptime.settled
+    totals: Totals = Totals()  # up to the later of its `settled` and the Uptime's
+    settled: int = 0
     awake_until: int = 0  # the uptime at which a suspended card that was woken goes back to sleep
     throttlings: int = 0
     throttling_quiet_until: int = 0  # the uptime before which no further one is reported
@@ -254,7 +255,7 @@ class Uptime(NamedTuple):
     ns: int = 60 * 10**9
     host: int = 0  # the host's monotonic time when it read `ns`
     running: bool = False
-    settled: int = 0  # what it read when the cards' totals were last brought up to date
+    settled: int = 0  # what it read when all cards' totals were last brought up to date
 
 
 class SmiEvent(NamedTuple):

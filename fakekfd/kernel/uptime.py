@@ -24,9 +24,9 @@ def now_ns(state: State) -> int:
 
 
 def totals(state: State, device: Device, now: int) -> Totals:
-    sensors, elapsed = device.sensors, now - state.uptime.settled
-    asleep = max(0, now - max(device.awake_until, state.uptime.settled)) if sensors.suspended else 0
-    awake = elapsed - asleep
+    sensors, since = device.sensors, max(device.settled, state.uptime.settled)
+    asleep = max(0, now - max(device.awake_until, since)) if sensors.suspended else 0
+    awake = now - since - asleep
     added = Totals(
         round(readings.watts(device) * 1000) * awake,
         readings.busy_percent(state, device) * awake,
@@ -52,6 +52,14 @@ def settle(state: State, host: int) -> State:
         for address, each in state.devices.items()
     }
     return state._replace(devices=devices, uptime=uptime._replace(ns=now, host=host, settled=now))
+
+
+def settle_card(state: State, host: int, device: Device) -> State:
+    """As `settle`, before a change that alters no other card's rates."""
+    now = _at(state, host)
+    device = device._replace(totals=totals(state, device, now), settled=now)
+    uptime = state.uptime._replace(ns=now, host=host)
+    return state._replace(devices={**state.devices, device.pci: device}, uptime=uptime)
 
 
 def start(state: State) -> State:

@@ -2,6 +2,7 @@
 
 import errno
 import time
+from pathlib import Path
 
 import pytest
 
@@ -159,6 +160,21 @@ def test_energy_and_load_are_integrals():
         "socket_thm_residency_acc": 0,
     }
     assert {name: getattr(last, name) - getattr(first, name) for name in grown} == grown
+
+
+def test_each_card_counts_at_its_own_rate_while_another_is_changed():
+    cards = {"model": "mi210", "count": 2, "sensors": {"power": 50}}
+    with machine_with(cards, board={"stopped_clock": True}).patch() as kfd:
+        paths = [Path(f"/sys/bus/pci/devices/{card.pci}/gpu_metrics") for card in kfd.cards]
+        before = [decoded(path.read_bytes()).energy_accumulator for path in paths]
+        for card, watts in ((0, 100), (1, 200), (0, 300)):
+            kfd.advance_clock(1)
+            kfd.set_sensors(kfd.cards[card], power=watts)
+        kfd.stop_clock()
+        kfd.advance_clock(1)
+        after = [decoded(path.read_bytes()).energy_accumulator for path in paths]
+    grown = [(last - first) / JOULE for first, last in zip(before, after, strict=True)]
+    assert grown == [50 + 100 + 100 + 300, 50 + 50 + 200 + 200]
 
 
 def test_the_clock_follows_the_hosts_until_it_is_stopped():
