@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ _COMMANDS = {
     "completion": ("completion", "Print a script that completes fakekfd's commands in a shell."),
 }
 
+_ALLOCATIONS_TO_START = 200_000  # `run` becomes its command, so collecting garbage first only delays that
 _STREAM_ERRORS = (errno.EBADF, errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EIO)
 _EXAMPLES = """\
 examples:
@@ -71,6 +73,8 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:
+        gc.set_threshold(_ALLOCATIONS_TO_START)
     _stand_in_for_closed_streams()
     try:
         try:
