@@ -13,11 +13,12 @@ from fakekfd import commands
 from fakekfd.errors import FakeKfdError
 from fakekfd.live import Live
 from fakekfd.machine import Machine
-from fakekfd.sandbox import entering
+from fakekfd.sandbox import entering, ptrace
 
 Sink = Callable[[bytes], None]
 
 CANNOT_START = (125, entering.NOT_RUNNABLE, entering.NOT_FOUND)
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Abandoned(Exception):
@@ -37,6 +38,7 @@ def run_forked(
 
     Call it only in a process with one thread and no other child. It is abandoned when `owner` is readable.
     """
+    _reap_orphans()
     with ExitStack() as stack:
         (out, to_out), (err, to_err), (woken, wake) = os.pipe(), os.pipe(), os.pipe2(os.O_NONBLOCK)
         for descriptor in (out, err, woken, wake):
@@ -54,6 +56,14 @@ def run_forked(
             os.kill(pid, signal.SIGKILL)  # the sandbox then ends all that it started
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         return status if ended else None
+
+
+def _reap_orphans() -> None:
+    """Each run orphans its supervisor. A container's first process may never reap, and pids would run out."""
+    ptrace.prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _follow(pid: int, streams: dict[int, Sink], woken: int, owner: int, deadline: float) -> bool:

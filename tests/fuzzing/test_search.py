@@ -1,6 +1,8 @@
 """Which machines are tried, and what comes of running several at once."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import fakekfd
@@ -70,3 +72,19 @@ def test_runs_that_disturb_each_other_are_no_failure(fuzz):
     result = fuzz("--seed", 1, "--examples", 5, "--jobs", 3, "--", "sh", "-c", script)
     assert (result["tried"], result["failures"]) == (5, [])
     assert "one at a time" in result["notes"]
+
+
+NEVER_REAPS = """
+import ctypes, os, subprocess, sys
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+subprocess.run(sys.argv[1:], check=True)
+print(len(open(f"/proc/self/task/{os.getpid()}/children").read().split()))
+"""
+
+
+def test_zombies_do_not_pile_up_under_an_init_that_never_reaps(tmp_path):
+    search = ["-m", "fakekfd", "fuzz", "--seed", "1", "--examples", "20", "--jobs", "1", "--", "true"]
+    words = [sys.executable, "-c", NEVER_REAPS, sys.executable, *search]
+    verdict, zombies = subprocess.check_output(words, cwd=tmp_path, text=True).splitlines()
+    assert verdict == "No failure on 20 machines (seed 1)."
+    assert int(zombies) <= 3  # the last runs' supervisors may outlive the search
