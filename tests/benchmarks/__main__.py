@@ -17,7 +17,7 @@ def figure(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{1 / value:.3g}x faster" if 0 < value < 0.5 else f"{value:.3g}x"
+    return f"{1 / value:.3g}x less" if 0 < value < 0.5 else f"{value:.3g}x"
 
 
 def row(each: Comparison) -> str:
