@@ -62,6 +62,8 @@ def test_examples(page, tmp_path, request):
 def run_examples(page, tmp_path, request, python):
     env = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     env = {name: value for name, value in env.items() if not name.startswith("PYTEST_")}
+    # In the usual place, the examples' pytest would stop to delete old runs' folders.
+    env["PYTEST_DEBUG_TEMPROOT"] = str(request.getfixturevalue("tmp_path_factory").mktemp("examples"))
     env["CI"] = "1"  # Hypothesis is then seeded, and has no deadline
     if any(OUTSIDE_PACKAGES.search(text) for _, text in blocks(page)):
         env["PYTHONPATH"] = str(request.getfixturevalue("enumerators"))

@@ -39,7 +39,8 @@ seen = set()
 @pytest.fixture(params=["plain", "native"])
 def run(request, pytester, monkeypatch):
     for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-        monkeypatch.delenv(name)
+        if name != "PYTEST_DEBUG_TEMPROOT":  # or the new pytest spends a minute deleting old runs' folders
+            monkeypatch.delenv(name)
     pytester.makepyfile(TESTS)
     native = ["-o", "kfd_native=true"] * (request.param == "native")
     return lambda *arguments: pytester.runpytest_subprocess(*native, *arguments, timeout=300)

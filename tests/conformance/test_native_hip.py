@@ -11,13 +11,13 @@ import pytest
 
 import fakekfd
 from fakekfd.profile.catalogue import machine_names
-from tests.conformance.rocm import HANG_SECONDS, environment, run, skip_if_slow
+from tests.conformance.rocm import HANG_SECONDS, environment, run
 from tests.conformance.test_native_rocm_smi import RocmSmi
 from tests.machines import log_lines, machine_with
 
 MIB, GIB = 1 << 20, 1 << 30
 PARTS = ["copies", "fills", "rectangles", "streams", "values"]
-RUNS = 200 if os.environ.get("FAKEKFD_LONG_RUN") else 16
+RUNS = 200 if os.environ.get("FAKEKFD_SLOW") else 16
 
 
 @pytest.fixture
@@ -56,7 +56,6 @@ def stepping(rocm, folder):
 @pytest.mark.parametrize("name", machine_names())
 def test_data_moves_on_every_bundled_machine(hip, name):
     machine = fakekfd.load(name)
-    skip_if_slow(machine)
     access = machine._state.access
     if machine.gpus and hip.hip_supports(machine) and access.kfd and access.render_group:
         assert_moves_data(hip, machine, 64 * MIB)
@@ -73,6 +72,7 @@ def test_debians_hip_moves_data(rocm_release):
     assert_moves_data(rocm_release("debian"), machine_with("rx6900xt", "rx6900xt"), MIB)
 
 
+@pytest.mark.timeout(15 * RUNS)
 def test_many_runs_at_once_never_hang(hip):
     machines = [fakekfd.load(name) for name in ("rx6600-dual", "mi300x", "rx580", "rx9070xt", "wx9100-dual")]
     assert hip.hip_data  # built before the threads start

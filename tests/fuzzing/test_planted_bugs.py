@@ -1,6 +1,6 @@
 """With its default 100 machines, `fakekfd fuzz` finds each of ten bugs in a C parser, and explains it."""
 
-import re
+import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pytest
 
 import fakekfd
-from tests.strategies.searching import LONG_RUN
 
 COUNT = ("--count", "^GPU")
 SOURCE = Path(__file__).with_name("planted.c")
@@ -52,20 +51,17 @@ def without_leak_checks(monkeypatch):
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5] if os.environ.get("FAKEKFD_SLOW") else [1])
 @pytest.mark.parametrize("name", BUGS)
-def test_is_found_shrunk_and_explained(fuzz, parser, name, seed, monkeypatch):
-    bug, shrinks = BUGS[name], seed == 1 or LONG_RUN
-    if not shrinks:  # which takes most of the time
-        monkeypatch.setattr("fakekfd.cli.fuzz_session.shrink", lambda *_: True)
+def test_is_found_shrunk_and_explained(fuzz, parser, name, seed):
+    bug = BUGS[name]
     (failure,) = fuzz("--seed", seed, *bug.options, "--", parser, name)["failures"]
     explanation = "\n".join([failure["summary"], *failure["report"]])
     assert "Shadow byte" not in explanation
     assert ("planted.c:" in explanation) == (failure["kind"] == "crash")
-    assert (bug.said if shrinks else re.sub(r"printed \d+ ", "", bug.said)) in explanation
-    if shrinks:
-        assert bug.is_smallest(fakekfd.loads(failure["profile"])), failure["profile"]
-        assert len(failure["faults"]) == ("--damage" in bug.options)
+    assert bug.said in explanation
+    assert bug.is_smallest(fakekfd.loads(failure["profile"])), failure["profile"]
+    assert len(failure["faults"]) == ("--damage" in bug.options)
     assert failure["repeats"]
 
 

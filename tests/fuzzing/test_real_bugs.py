@@ -1,5 +1,6 @@
 """`fakekfd fuzz` finds and shrinks real bugs in unmodified native programs."""
 
+import os
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,6 +20,7 @@ class Bug(NamedTuple):
     words: tuple[str, ...]
     said: str
     explained: Callable  # by this fact about the shrunk machine
+    slow: bool = False
 
 
 BUGS = {
@@ -26,6 +28,7 @@ BUGS = {
         ("--max-gpus", "8", *ROCMINFO),
         "GetPhysicalSize() <= GetVirtualSize()",
         lambda machine: machine._state.numa[0].memory > 1 << 40,
+        slow=True,
     ),
     "ROCr aborts as it drops a gfx906 or gfx908": Bug(
         (*ONE_GPU, "--card", "vega64,mi50,mi100", "--max-kernel", "5.12", *ROCMINFO),
@@ -49,6 +52,8 @@ BUGS = {
 @pytest.mark.parametrize("name", BUGS)
 def test_is_found_and_shrunk(name, fuzz, enumerators, program, require, monkeypatch):
     bug = BUGS[name]
+    if bug.slow and not os.environ.get("FAKEKFD_SLOW"):
+        pytest.skip("takes half a minute (set FAKEKFD_SLOW)")
     monkeypatch.setenv("PYTHONPATH", str(enumerators))
     if not name.startswith("pyamdgpuinfo"):
         package = "rocm-smi" if name.startswith("rocm-smi") else "rocminfo"

@@ -24,7 +24,8 @@ def note(text):
 def project(pytester, monkeypatch):
     """Runs a test file in a new pytest. `project.notes()` gives the lines that it passed to `note`."""
     for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-        monkeypatch.delenv(name)
+        if name != "PYTEST_DEBUG_TEMPROOT":  # or the new pytest spends a minute deleting old runs' folders
+            monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "200")
 
     def run(source, *arguments):
