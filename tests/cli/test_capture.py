@@ -10,6 +10,7 @@ from fakekfd.importers.capturing import captured
 from fakekfd.profile import catalogue
 from fakekfd.tree.entries import Directory
 from fakekfd.tree.root import build_tree
+from tests.conformance.rocm import skip_if_slow
 
 TOPOLOGY = "/sys/class/kfd/kfd/topology"
 
@@ -42,6 +43,7 @@ def capture(capsys):
 @pytest.mark.parametrize("name", catalogue.machine_names())
 def test_capturing_a_running_machine_gives_it_back(name):
     original = fakekfd.load(name)
+    skip_if_slow(original)
     command = [sys.executable, "-m", "fakekfd", "capture", "--keep-serials"]
     result = original.run(command, capture_output=True, text=True, check=True)
     machine, files = fakekfd.loads(result.stdout), kfd_files(original)

@@ -48,7 +48,7 @@ def output(machine, args, env=None, **options):
 
 
 def skip_if_slow(machine):
-    """ROCm's tools read the topology again and again: with 64 partitions, 40,000 calls or more."""
+    """Reading the topology of 64 partitions takes 40,000 calls or more."""
     if len(machine.gpus) > 32 and not os.environ.get("FAKEKFD_SLOW"):
         pytest.skip("takes up to half a minute (set FAKEKFD_SLOW)")
 
