@@ -34,6 +34,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+@pytest.fixture
+def without_pytest_variables(pytester, monkeypatch):
+    """A pytest that the test starts inherits none of this run's settings."""
+    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+        if name != "PYTEST_DEBUG_TEMPROOT":  # or the new pytest spends a minute deleting old runs' folders
+            monkeypatch.delenv(name)
+
+
 @pytest.fixture(scope="session")
 def require():
     """`require(found, "what")` returns `found`; if that is false, the test is skipped or, in CI, fails."""

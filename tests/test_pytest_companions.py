@@ -1,7 +1,5 @@
 """The plugin beside tools that trace or time a test, and so open files and start threads of their own."""
 
-import os
-
 import pytest
 
 TESTS = """
@@ -37,10 +35,7 @@ seen = set()
 
 
 @pytest.fixture(params=["plain", "native"])
-def run(request, pytester, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-        if name != "PYTEST_DEBUG_TEMPROOT":  # or the new pytest spends a minute deleting old runs' folders
-            monkeypatch.delenv(name)
+def run(request, pytester, without_pytest_variables):
     pytester.makepyfile(TESTS)
     native = ["-o", "kfd_native=true"] * (request.param == "native")
     return lambda *arguments: pytester.runpytest_subprocess(*native, *arguments, timeout=300)

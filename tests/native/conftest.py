@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 HEADER = """
@@ -21,11 +19,8 @@ def note(text):
 
 
 @pytest.fixture
-def project(pytester, monkeypatch):
+def project(pytester, without_pytest_variables, monkeypatch):
     """Runs a test file in a new pytest. `project.notes()` gives the lines that it passed to `note`."""
-    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-        if name != "PYTEST_DEBUG_TEMPROOT":  # or the new pytest spends a minute deleting old runs' folders
-            monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "200")
 
     def run(source, *arguments):
