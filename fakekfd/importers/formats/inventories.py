@@ -6,13 +6,13 @@ from fakekfd.importers.findings import Fate, Findings, Listing, Sighting
 from fakekfd.importers.formats.lspci import ids_in
 from fakekfd.importers.formats.scanning import ADDRESS, HEX4, Scanner, address
 
+_INXI = r"(?:-[0-9]{1,2})?:? (?=([^\f]{1,700}?)(?:\s(?:Device-|Card-|Display|Audio:|API:)|\n\f|\n$))"
 _SCANNER = Scanner(
     {
         "lshw": r"\*-display(?::[0-9]{1,2})?( UNCLAIMED)?(?=([^*\f]{1,900}))",
         "inxi_start": r"Graphics:(?=\s(?:Device|Card))",
-        "inxi_end": r"(?:Audio|Network|Bluetooth|Drives):",
-        "inxi": r"(?:Device|Card)(?:-[0-9]{1,2})?:? "
-        r"(?=([^\f]{1,700}?)(?:\s(?:Device-|Card-|Display|Audio:|API:)|\n\f|\n$))",
+        "inxi_end": ("Audio:", "Network:", "Bluetooth:", "Drives:"),
+        "inxi": (f"Device{_INXI}", f"Card{_INXI}"),
     }
 )
 

@@ -19,19 +19,20 @@ from fakekfd.importers.formats.scanning import (
 )
 
 _NAME = words_until("Uuid:", "Marketing Name:", "Vendor Name:", "Name:", "Vendor:", "pciBusID:", "Node:")
+_ISA = f": ?amdgcn-amd-amdhsa--{GFX}(:sramecc[+-])?"
 _SCANNER = Scanner(
     {
         "start": "HSA (?:System Attributes|Agents)",
         "extension": r"Runtime Ext Version: (1\.[0-9]{1,2})",
         "no_extension": r"Runtime Version: 1\.[0-9]{1,2}\sSystem Timestamp",
-        "again": "(?:rocminfo|HSA_OVERRIDE_GFX_VERSION)",
+        "again": ("rocminfo", "HSA_OVERRIDE_GFX_VERSION"),
         "done": r"\* Done \*",
         "fourth_pool": "Pool 4",
         "agent": rf"Agent {NUMBER}(?= ?[\n(*-]| Name:)",
         "clinfo": r"Board name:[^\n]{0,160}\nName:",  # AMD's, through grep
         "marketing": f"Marketing Name:{_NAME}",
         "vendor": r"Vendor Name: ?(\w{1,8})",
-        "isa": f"(?:Name|ISA [1-9]): ?amdgcn-amd-amdhsa--{GFX}(:sramecc[+-])?",
+        "isa": (f"Name{_ISA}", f"ISA [1-9]{_ISA}"),
         "name": r"Name:(?<!\wName:)(?<!Platform Name:)(?<!Device Name:)(?<!Board Name:)(?! ?amdgcn| ?AMD:)"
         rf"{_NAME}(\sVendor:)?",
         "uuid": r"Uuid: ?(CPU|GPU|AIE|DSP)-([0-9a-f]{16}|XX\b)?",

@@ -21,7 +21,9 @@ _MAX_GAP = 8000  # characters between two values of one record
 
 def words_until(*labels: str) -> str:
     """A pattern for free text, which ends with its line or where one of these labels begins."""
-    return rf" ?([^\n]{{0,160}}?)(?=\n| ?(?:{'|'.join(labels)})| \|)"
+    # Branches that start with a plain character are the quickest to rule out.
+    ends = "|".join(f"{space}{label}" for label in labels for space in ("", " "))
+    return rf" ?([^\n]{{0,160}}?)(?=\n|{ends}| \|)"
 
 
 class Field(NamedTuple):
@@ -33,15 +35,18 @@ class Field(NamedTuple):
 
 
 class Scanner:
-    def __init__(self, patterns: Mapping[str, str]) -> None:
-        """Patterns by key. If each starts with a plain character, the search can skip ahead quickly."""
+    def __init__(self, patterns: Mapping[str, str | tuple[str, ...]]) -> None:
+        """One or several patterns by key. If each starts with a plain character, the search can skip ahead quickly."""
         self._keys: dict[int, tuple[str, range]] = {}
+        rows = [
+            (key, each) for key, own in patterns.items() for each in ((own,) if isinstance(own, str) else own)
+        ]
         groups = 0
-        for key, pattern in patterns.items():
+        for key, pattern in rows:
             own = re.compile(pattern).groups
             self._keys[groups + own + 1] = (key, range(groups + 1, groups + own + 1))
             groups += own + 1
-        self._pattern = re.compile("|".join(f"(?:{pattern})()" for pattern in patterns.values()), re.ASCII)
+        self._pattern = re.compile("|".join(f"(?:{pattern})()" for _, pattern in rows), re.ASCII)
 
     def fields(self, text: str) -> Iterator[Field]:
         end = 0

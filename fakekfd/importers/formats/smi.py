@@ -18,7 +18,7 @@ _SCANNER = Scanner(
     {
         "line": r"GPU\[([0-9]{1,4})\] ?: ([\w ()]{3,30}): ?([^\n]{0,160}?)(?=\n| GPU\[| ==| \|)",
         "card": r'"card([0-9]{1,4})": ?\{([^{}]{0,20000})',
-        "table": r"Concise (?:Hardware )?Info|GPU DID Temp",
+        "table": ("Concise (?:Hardware )?Info", "GPU DID Temp"),
         "end": "End of ROCm SMI",
         "row": r"\n(?:\| )?([0-9]{1,3}) (?=([^\n]{1,200}))",
         "summary": rf"\| {ADDRESS} ([^|\n]{{1,40}}) \|[^|\n]{{0,60}}\|\s"
