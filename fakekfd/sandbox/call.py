@@ -30,6 +30,7 @@ AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = 0x100, 0x1000
 SCRATCH_BYTES = 1 << 20
 
 _READ_WRITE, _PRIVATE_ANONYMOUS = 0x3, 0x22
+_SLASH = ord("/")
 
 Request = tuple[str | int, ...]  # a call's name or number, and its arguments
 # Yields calls for the thread to make, is sent their results, and returns the program's result, or None to
@@ -122,14 +123,21 @@ class Call:
             raise os_error(errno.EFAULT)
         return os.fsdecode(text)
 
-    def locate(self, position: int, folder: int = AT_FDCWD, flags: int = 0) -> Place:
-        """Where the path in an argument leads. `flags` are those of the *at calls."""
+    def locate(self, position: int, folder: int = AT_FDCWD, flags: int = 0, quickly: bool = False) -> Place:
+        """Where the path in an argument leads. `flags` are those of the *at calls.
+
+        Ask `quickly` if the name of a place on the host does not matter.
+        """
         run, address = self.run, self.args[position]
         path = self.thread.memory.read_path(address) if address else b""
         if not path:
             wanted = path is not None and flags & AT_EMPTY_PATH
             return run.view.descriptor(self.thread, folder) if wanted else ON_HOST
-        place = run.view.locate(self.thread, folder, os.fsdecode(path), not flags & AT_SYMLINK_NOFOLLOW)
+        follow = not flags & AT_SYMLINK_NOFOLLOW
+        if quickly and path[0] == _SLASH:
+            place = run.view.locate_quickly(self.thread, path, follow)
+        else:
+            place = run.view.locate(self.thread, folder, os.fsdecode(path), follow)
         if run.trace and place.fake and place.entry:
             run.trace.paths[place.path] += 1
         return place

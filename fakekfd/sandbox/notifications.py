@@ -22,25 +22,27 @@ class Listener:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._id = 0
+        # ioctl takes a mutable buffer in about half the time.
+        self._notice, self._reply = bytearray(_BLANK), bytearray(_REPLY.size)
         with suppress(OSError):  # from Linux 6.6 on, each side wakes the other on its own core
             ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self) -> tuple[int, ...] | None:
         """The thread, the call's number and its arguments. None if a signal has withdrawn the call."""
+        self._notice[:] = _BLANK
         try:
-            notice = _NOTICE.unpack(ioctl(self.descriptor, _RECEIVE, _BLANK))
+            ioctl(self.descriptor, _RECEIVE, self._notice)
         except FileNotFoundError:
             return None
+        notice = _NOTICE.unpack(self._notice)
         self._id = notice[0]
         return notice[1:]
 
     def reply(self, result: int | None) -> None:
         """None lets the call run."""
-        reply = (
-            _REPLY.pack(self._id, 0, 0, _CONTINUE) if result is None else _REPLY.pack(self._id, result, 0, 0)
-        )
+        _REPLY.pack_into(self._reply, 0, self._id, result or 0, 0, _CONTINUE if result is None else 0)
         try:  # noqa: SIM105 (suppress would add a tenth to each call)
-            ioctl(self.descriptor, _SEND, reply)
+            ioctl(self.descriptor, _SEND, self._reply)
         except FileNotFoundError:
             pass
 

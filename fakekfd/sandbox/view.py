@@ -1,37 +1,29 @@
 """The host as a traced thread sees it, and where its paths and descriptors lead."""
 
-import ctypes
-import errno
 import os
 from collections.abc import Callable
-from struct import pack
 
 from fakekfd.live import Live
-from fakekfd.sandbox.arch import ARCH
 from fakekfd.sandbox.carrying import Carriers
+from fakekfd.sandbox.host_paths import AT_FDCWD as AT_FDCWD
+from fakekfd.sandbox.host_paths import HostPaths, has_no_links
 from fakekfd.sandbox.inspecting import link_of
-from fakekfd.sandbox.ptrace import libc, wide
 from fakekfd.sandbox.scratch import ScratchFolder
 from fakekfd.sandbox.tracees import TracedThread
-from fakekfd.tree.paths import Place
+from fakekfd.tree.paths import Place, Tree
 from fakekfd.vfs.files import OpenFile
 from fakekfd.vfs.host import RealHost
 from fakekfd.vfs.others import others_node
 
-AT_FDCWD = -100
 ON_HOST = Place("")  # nothing about it concerns the machine
 
 _SHARED_MEMORY = "/dev/shm/"
 _ROCM_MEMORY = tuple(_SHARED_MEMORY + name for name in ("rocm_smi_", "hsakmt", "sem.hsakmt", "amdsmi"))
-_RESOLVE_NO_SYMLINKS = 4
-_WITHOUT_LINKS = pack("3Q", os.O_PATH | os.O_DIRECTORY, 0, _RESOLVE_NO_SYMLINKS)  # struct open_how
-_WITHOUT_LINKS_SIZE = wide(len(_WITHOUT_LINKS))
-_OPENAT2, _syscall = ARCH.numbers["openat2"], libc.syscall
-_ENDS_OF_A_WALK = (errno.ENOENT, errno.ENOTDIR)
 
 
 class TracedView(RealHost):
     _thread: TracedThread  # whose path is being walked
+    _met_proc = False  # that walk has followed a link in /proc
 
     def __init__(self, live: Live, carriers: Carriers, scratch: ScratchFolder, shares_memory: bool) -> None:
         """With `shares_memory`, /dev/shm is the host's but for the state that ROCm keeps there."""
@@ -40,6 +32,8 @@ class TracedView(RealHost):
         self._carriers = carriers
         self._scratch = scratch
         self._private = _ROCM_MEMORY if shares_memory else (_SHARED_MEMORY,)
+        self._tree: Tree | None = None
+        self._host_paths = HostPaths()
         temporary = os.path.realpath(os.environ.get("TMPDIR") or "/").split("/")
         self._hosts = ("/".join(temporary[:4]) + "/",) if len(temporary) > 3 else ()
 
@@ -59,6 +53,19 @@ class TracedView(RealHost):
         if not start.startswith("/") or (not diverted and start.startswith(self._private)):
             return ON_HOST
         return self._live.tree.resolve(f"{start}/{path}", follow, self, diverted, visit)
+
+    def locate_quickly(self, thread: TracedThread, path: bytes, follow: bool) -> Place:
+        """For an absolute path. A place on the host may have an outdated name: see HostPaths."""
+        if (tree := self._live.tree) is not self._tree:
+            self._tree, self._host_paths = tree, HostPaths()
+        known = self._host_paths.get((path, follow))
+        if known and known[1](thread.process.pid):
+            return known[0]
+        self._thread, self._met_proc = thread, False
+        place = tree.resolve(os.fsdecode(path), follow, self)
+        if not place.fake:
+            self._host_paths.learn(path, follow, place, self._met_proc)
+        return place
 
     def folder(self, thread: TracedThread, descriptor: int) -> tuple[str, bool]:
         """What programs call an open folder or the working one, and whether the host calls it otherwise."""
@@ -88,6 +95,12 @@ class TracedView(RealHost):
     def shown(self, real: str) -> str:
         return self._scratch.shown(real) if real.startswith(self._scratch.root) else super().shown(real)
 
+    def link(self, path: str) -> tuple[str, bool] | None:
+        link = super().link(path)
+        if link and path.startswith("/proc/"):
+            self._met_proc = True
+        return link
+
     def held(self, real: str) -> str:
         if real == "/proc/self":
             return str(self._thread.process.pid)
@@ -99,11 +112,4 @@ class TracedView(RealHost):
         return held
 
     def has_no_links(self, path: str) -> bool:
-        """One call instead of one for each name. False too on a kernel before 5.6, which cannot tell."""
-        if path.startswith(("/sys/", "/dev/shm", "/proc/")):
-            return False
-        result = _syscall(_OPENAT2, AT_FDCWD, os.fsencode(path), _WITHOUT_LINKS, _WITHOUT_LINKS_SIZE)
-        if result < 0:
-            return ctypes.get_errno() in _ENDS_OF_A_WALK
-        os.close(result)
-        return True
+        return not path.startswith(("/sys/", "/dev/shm", "/proc/")) and has_no_links(os.fsencode(path))

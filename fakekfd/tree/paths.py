@@ -56,6 +56,7 @@ class Tree:
         self.root = root
         self._folders: dict[str, Directory] = {"": root}  # by their paths without links
         self._places: dict[tuple[str, bool], Place] = {}  # fake ones, reached without asking the host
+        self._beyond: set[str] = set()  # folders of the host's that have nothing of the tree below them
 
     def resolve(
         self,
@@ -71,6 +72,9 @@ class Tree:
         """
         if (known := self._places.get((path, follow))) and not visit:
             return known
+        above, _, name = path.rpartition("/")
+        if above in self._beyond and name != ".." and not visit and host.has_no_links(path):
+            return _on_host(path, diverted, 0)
         folders, links, asked_host = self._folders, 0, False
         here, folder, pending = path, None, []
         if path.startswith("/sys/") and not visit:  # start from the nearest folder that is known
@@ -112,6 +116,8 @@ class Tree:
                 asked_host, diverted = True, diverted or host.moves(below)
                 whole = "/".join([below, *reversed(pending)])
                 if not (follow or pending) or (folder and ".." not in pending and host.has_no_links(whole)):
+                    if pending and whole == path and not diverted and len(self._beyond) < _MOST_REMEMBERED:
+                        self._beyond.add(above)
                     return _on_host(whole, diverted, links)
                 try:
                     link = host.link(below)

@@ -23,7 +23,9 @@ _IN_ONLYDIR, _IN_DONT_FOLLOW = 0x01000000, 0x02000000
 
 def open_path(call: Call, position: int, folder: int, flags: int) -> Answer:
     flags &= 0xFFFFFFFF
-    place = call.locate(position, folder, 0 if opening.follows_link(flags) else AT_SYMLINK_NOFOLLOW)
+    place = call.locate(
+        position, folder, 0 if opening.follows_link(flags) else AT_SYMLINK_NOFOLLOW, quickly=True
+    )
     file = _machines_file(call, place, flags)
     return give(call, file, bool(flags & os.O_CLOEXEC)) if file else call.on_host(position, place)
 

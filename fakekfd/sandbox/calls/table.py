@@ -37,11 +37,13 @@ def numbered(by_name: Mapping[str, _Value]) -> dict[int, _Value]:
 def _on_entry(call: Call, place: Place, position: int, answer: _EntryAnswer) -> Answer:
     if place.fake or (place.entry and answer in _CHANGES and is_machines(place)):
         return answer(call, place, *call.args[position + 1 :])
-    return call.on_host(position, place)
+    return call.on_host(position, place) if place.diverted else None
 
 
 def _by_path(answer: _EntryAnswer, flags: int = 0, position: int = 0) -> Handler:
-    return lambda call: _on_entry(call, call.locate(position, AT_FDCWD, flags), position, answer)
+    return lambda call: _on_entry(
+        call, call.locate(position, AT_FDCWD, flags, quickly=True), position, answer
+    )
 
 
 def _by_link(answer: _EntryAnswer) -> Handler:
@@ -53,7 +55,7 @@ def _by_folder(answer: _EntryAnswer, flags_at: int | None = None) -> Handler:
         flags = call.args[flags_at] if flags_at else 0
         if not call.args[1]:  # futimens
             flags |= AT_EMPTY_PATH
-        return _on_entry(call, call.locate(1, signed(call.args[0]), flags), 1, answer)
+        return _on_entry(call, call.locate(1, signed(call.args[0]), flags, quickly=True), 1, answer)
 
     return handle
 
