@@ -15,7 +15,7 @@ import pytest
 import tomli
 
 import fakekfd
-from fakekfd.cli import main
+from fakekfd.cli import parsing
 from fakekfd.profile import catalogue
 from fakekfd.profile.checking import json_schema
 from tests.machines import Files
@@ -63,7 +63,7 @@ def python_names(module_name):
 
 
 def command_names():
-    for command, (module_name, _) in main._COMMANDS.items():
+    for command, (module_name, _) in parsing.COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
         importlib.import_module(f"fakekfd.cli.{module_name}").configure(parser)
         yield f"fakekfd {command}"

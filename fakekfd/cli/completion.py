@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-from fakekfd.cli.main import _COMMANDS
+from fakekfd.cli.parsing import COMMANDS
 from fakekfd.commands import MODES
 from fakekfd.profile import catalogue
 
@@ -41,7 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
     parser = argparse.ArgumentParser("fakekfd")
     parser.add_argument("--version", action="version")
     commands = parser.add_subparsers()
-    for name, (module_name, summary) in _COMMANDS.items():
+    for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
         import_module(f"fakekfd.cli.{module_name}").configure(command)
         for action in command._actions:

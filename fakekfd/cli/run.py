@@ -1,14 +1,10 @@
-"""`fakekfd run`: this process goes onto the machine and becomes the command."""
+"""`fakekfd run`: any program on a machine."""
 
 import argparse
-import os
-import sys
 
 from fakekfd import commands
+from fakekfd.cli.becoming import become
 from fakekfd.cli.options import add_profile_options, chosen_machine
-from fakekfd.live import Live
-from fakekfd.sandbox import support
-from fakekfd.tree.own import TRUTH, TRUTH_VARIABLE
 
 EXAMPLES = """\
   fakekfd run b550-3gpu -- rocminfo
@@ -49,31 +45,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Never returns, so call it only in a process of its own."""
     command = arguments.command[1:] if arguments.command[0] == "--" else arguments.command
-    machine = chosen_machine(arguments)
-    state = machine._state
-    live = Live(state, commands.programs(arguments.commands, state))
-    support.check()
-    added = {TRUTH_VARIABLE: TRUTH, **dict(state.profile.document.environment)}
-    if arguments.commands == "auto" and os.path.basename(command[0]) == "rocminfo":
-        from fakekfd.commands.installed import too_old
-
-        if warning := too_old(command[0], [gpu.gfx for gpu in machine.gpus], {**added, **os.environ}):
-            print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
-    from fakekfd.sandbox import entering
-
-    environment = entering.own_environment()
-    environment += [f"{name}={value}".encode() for name, value in added.items() if name not in os.environ]
-    if os.getpid() == 1:
-        entering.step_aside_as_init()
-    control = None
-    if arguments.control is not None:
-        from fakekfd.sandbox.listening import ControlSocket
-
-        control = ControlSocket(arguments.control)
-    try:
-        entering.enter(live, entering.Settings(trace=arguments.trace, service=control))
-    except BaseException:
-        if control:
-            control.stop()
-        raise
-    entering.execute(command[0], command, environment)
+    become(chosen_machine(arguments), command, arguments.commands, arguments.trace, arguments.control)

@@ -44,7 +44,7 @@ class Ioctl(NamedTuple):
             argument.copy_out()
             return result
 
-        return answer._replace(deliver=deliver)
+        return NewFile(answer.file, deliver, answer.close_on_exec)
 
 
 def _of(method: str) -> Handler:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from fakekfd import commands
+from fakekfd import commands, drivers  # noqa: F401 (once, and not in each fork)
 from fakekfd.errors import FakeKfdError
-from fakekfd.live import Live
+from fakekfd.live import Live, preloading  # noqa: F401
 from fakekfd.machine import Machine
 from fakekfd.sandbox import entering, ptrace
 

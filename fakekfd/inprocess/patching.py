@@ -24,7 +24,7 @@ from fakekfd.inprocess.detours import active, stand_ins
 from fakekfd.inprocess.grafting import Graft
 from fakekfd.inprocess.references import References
 from fakekfd.inprocess.view import Prepare, View
-from fakekfd.live import Live
+from fakekfd.live import Live, preloading  # noqa: F401
 from fakekfd.unfaked import real_filesystem
 
 _lock = threading.RLock()

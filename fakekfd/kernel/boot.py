@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fakekfd.kernel import declared, drivers, kfd_probe, partitions, pci
+from fakekfd.kernel import drivers, kfd_probe, partitions, pci
 from fakekfd.kernel.access import restricted
 from fakekfd.kernel.cpus import numa_nodes
 from fakekfd.kernel.draft import Draft, Logbook
@@ -38,7 +38,11 @@ def boot(profile: Profile) -> State:
         state = restricted(draft.finished(), document.access)
     except Invalid as error:
         raise error.under("access") from None
-    return declared.start_profile_processes(state)
+    if not document.process:
+        return state
+    from fakekfd.kernel.declared import start_profile_processes
+
+    return start_profile_processes(state)
 
 
 def check_partitions(document: Document, cards: tuple[Card, ...]) -> None:

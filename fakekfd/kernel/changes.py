@@ -32,10 +32,6 @@ _PID, _VIRTUAL = Integer(1, 1 << 22), Integer(0, (1 << 48) - 1)
 _TASK = Text(pattern="[ -~]{1,15}", example="python")
 _SECONDS = Number(0, 10**9)
 _AUTOMATIC = {name for name, default in Sensors._field_defaults.items() if default is None}
-# Changes that read the machine's clock, or alter how fast a counter grows.
-_TIMED_ON_ONE_CARD = {"set_sensors", "store_settings", "wake"}
-_TIMED = _TIMED_ON_ONE_CARD | {"stop_clock", "start_clock", "count_read", "next_timed"}
-_TIMED |= {"plug", "rescan", "load_driver", "start_process", "stop_process"}
 
 
 def apply(state: State, change: Change) -> State:
@@ -46,17 +42,6 @@ def apply(state: State, change: Change) -> State:
         raise ChangeError(str(error)) from None
     is_unreported = after.shape != state.shape and after.hotplugs is state.hotplugs
     return notices.with_hotplugs(state, after) if is_unreported else after
-
-
-def stamped(change: Change) -> Change:
-    """With the present time in it, if it needs that."""
-    if change.name not in _TIMED:
-        return change
-    return Change("at", {"host": uptime.host_ns(), **change._asdict()})
-
-
-def watches(trigger: Trigger, path: str) -> bool:
-    return path == trigger.path or (trigger.path.endswith("/") and path.startswith(trigger.path))
 
 
 def _event(change: Change) -> Event:
@@ -121,7 +106,7 @@ def _set_sensors(pci: str, **given: object) -> Event:
 
 
 def _at(state: State, host: int, name: str, arguments: Mapping[str, Any]) -> State:
-    if name in _TIMED_ON_ONE_CARD:
+    if name in uptime.TIMED_ON_ONE_CARD:
         device = events.amdgpu_device(state, _parsed("pci", ADDRESS, arguments["pci"]))
         return apply(uptime.settle_card(state, host, device), Change(name, arguments))
     return apply(uptime.settle(state, host), Change(name, arguments))
@@ -150,7 +135,7 @@ def _schedule(state: State, path: str, nth: int, name: str, arguments: Mapping[s
 def _count_read(state: State, path: str) -> State:
     waiting = []
     for trigger in state.triggers:
-        if not watches(trigger, path):
+        if not trigger.watches(path):
             waiting.append(trigger)
         elif trigger.reads_left > 1:
             waiting.append(trigger._replace(reads_left=trigger.reads_left - 1))

@@ -241,6 +241,9 @@ class Trigger(NamedTuple):
     reads_left: int
     change: Change
 
+    def watches(self, path: str) -> bool:
+        return path == self.path or (self.path.endswith("/") and path.startswith(self.path))
+
 
 class Timed(NamedTuple):
     """A change that happens this long after the machine is switched on."""

@@ -6,16 +6,26 @@ with the host's time in it, and `settle` brings the State up to that moment firs
 
 import time
 
-from fakekfd.kernel import readings
-from fakekfd.kernel.state import Device, State, Totals
+from fakekfd.kernel.state import Change, Device, State, Totals
 from fakekfd.profile.schema import THROTTLERS
 
 SECOND = 10**9
+# Changes that read the machine's clock, or alter how fast a counter grows.
+TIMED_ON_ONE_CARD = {"set_sensors", "store_settings", "wake"}
+_TIMED = TIMED_ON_ONE_CARD | {"stop_clock", "start_clock", "count_read", "next_timed"}
+_TIMED |= {"plug", "rescan", "load_driver", "start_process", "stop_process"}
 
 
 def host_ns() -> int:
     """The same in every process. Libraries that freeze a test's time leave this call alone."""
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+def stamped(change: Change) -> Change:
+    """With the present time in it, if it needs that."""
+    if change.name not in _TIMED:
+        return change
+    return Change("at", {"host": host_ns(), **change._asdict()})
 
 
 def now_ns(state: State) -> int:
@@ -24,6 +34,8 @@ def now_ns(state: State) -> int:
 
 
 def totals(state: State, device: Device, now: int) -> Totals:
+    from fakekfd.kernel import readings
+
     sensors, since = device.sensors, max(device.settled, state.uptime.settled)
     asleep = max(0, now - max(device.awake_until, since)) if sensors.suspended else 0
     awake = now - since - asleep

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from fakekfd.errors import ChangeError, os_error
-from fakekfd.kernel import changes, uptime
+from fakekfd.kernel import uptime
 from fakekfd.kernel.history import History
 from fakekfd.kernel.state import Change, State, Trigger
 from fakekfd.profile.values import Integer, Invalid, shown
@@ -44,7 +44,9 @@ class Live:
 
     @property
     def state(self) -> State:
-        if ((journal := self.journal) and self._is_behind(journal)) or self.until_next_event() == 0:
+        if ((journal := self.journal) and self._is_behind(journal)) or (
+            self._now[0].timeline and self.until_next_event() == 0
+        ):
             self.exclusively(lambda: None)
         return self._now[0]
 
@@ -113,7 +115,7 @@ class Live:
     def count_read(self, path: str) -> None:
         """Note one read of a resolved path, or one listing, and make the changes that waited for it."""
         triggers = self.state.triggers
-        if triggers and any(changes.watches(trigger, path) for trigger in triggers):
+        if triggers and any(trigger.watches(path) for trigger in triggers):
             self.change("count_read", path=path)
 
     def read(self, path: str, opened_in: State | None = None) -> bytes:
@@ -231,13 +233,15 @@ class Live:
             self._record(Change("lose_keeper", {"keeper": keeper}))
 
     def _record(self, change: Change) -> None:
-        (state, end), change = self._now, changes.stamped(change)
+        (state, end), change = self._now, uptime.stamped(change)
         state = self._after(state, change)
         self._now = state, self.journal.append(change, end) if self.journal else end
 
     def _after(self, state: State, change: Change) -> State:
         if change.name != _MISSED:
-            return changes.apply(state, change)
+            from fakekfd.kernel.changes import apply
+
+            return apply(state, change)
         self._missed[change.arguments["what"]] = None
         return state
 

@@ -165,8 +165,8 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
 
         run.chores.insert(0, NextEvent(live))
         run.stir()
-    messenger.start_watchdog()
     _send(channel, 0)
+    messenger.start_watchdog()  # the program cannot start before `serve`
     _lift_limits()
     run.scratch.remove_stale()
     try:
@@ -178,6 +178,10 @@ def _supervise(live: Live, settings: Settings, program: int, channel: socket, me
             settings.service.stop()
     if run.trace:
         messenger.write(run.trace.report(live.missed, live.state))
+    # Exiting would tell the program's parent of its end too, but only once all this memory is freed.
+    _close_all_but(set())
+    with suppress(ChildProcessError):  # it has been told
+        os.waitpid(program, os.WNOHANG | ptrace.WAIT_ALL)
 
 
 def _detach(kept: set[int | None]) -> None:
@@ -190,6 +194,10 @@ def _detach(kept: set[int | None]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
     sys.settrace(None)
+    _close_all_but(kept)
+
+
+def _close_all_but(kept: set[int | None]) -> None:
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
         with suppress(OSError):
             os.close(descriptor)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from fakekfd.kernel.launches import described
 from fakekfd.kernel.state import State
 
 
@@ -21,6 +20,8 @@ class Trace:
             "ioctls": self.ioctls,
         }
         if state.launches:
+            from fakekfd.kernel.launches import described
+
             sections["kernels (launched, and not executed)"] = Counter(map(described, state.launches))
         if state.timeline or state.triggers:
             from fakekfd.control.waiting import waiting

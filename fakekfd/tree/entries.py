@@ -1,17 +1,16 @@
 """The kinds of entry in a tree. Folders and file contents are made only when asked for."""
 
+from __future__ import annotations
+
 import stat
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Union
 
 from fakekfd.kernel.state import Change, State
 
 PAGE = 4096
 _USUAL_GROUPS = {"video": 44, "render": 109}
 
-Entry = Union["File", "Directory", "Link", "DeviceNode"]
-Children = Mapping[str, Entry | str | bytes | None]
 Store = Callable[[str], Change | None]  # turns what was written into a change, or raises OSError
 Now = Callable[[], State]
 
@@ -182,6 +181,10 @@ class Overlay(Directory):
         self.hides = hides
 
 
+Entry = File | Directory | Link | DeviceNode
+Children = Mapping[str, Entry | str | bytes | None]
+
+
 @cache
 def group_id(name: str) -> int:
     """The host's number for a device's group, so that `ls` can name it."""
@@ -200,6 +203,11 @@ def constant(content: str | bytes, *, mode: int = 0o444, size: int = PAGE) -> Fi
 
 def folder(children: Children) -> Directory:
     return Directory(lambda: children)
+
+
+def claiming(build: Callable[[], Children], *names: str, starts: tuple[str, ...] = ()) -> Overlay:
+    """`names`, and names that begin with `starts`, are the fake machine's even where it has none."""
+    return Overlay(build, lambda name: name in names or name.startswith(starts))
 
 
 def link(source_folder: str, target: str) -> Link:

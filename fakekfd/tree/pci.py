@@ -8,7 +8,7 @@ from functools import partial
 from fakekfd.kernel.pci import MEGATRANSFERS, audio_functions
 from fakekfd.kernel.state import Change, Device, Port, State
 from fakekfd.profile.values import PciAddress
-from fakekfd.tree import amdgpu, cpu_sensors, drm
+from fakekfd.tree import cpu_sensors, drm
 from fakekfd.tree.entries import Children, Current, Directory, File, Now, link
 from fakekfd.tree.pci_config import Function, config_space, function_of
 from fakekfd.tree.sysfs import (
@@ -48,6 +48,7 @@ def root_buses(state: State, now: Now) -> Children:
             partial(folders, member.pci),
             partial(_identity, state, member),
             own,
+            partial(_amdgpu_entries, state, member),
             partial(_common_entries, state, member),
         )
 
@@ -174,8 +175,16 @@ def _card_entries(state: State, device: Device, boot_vga: bool) -> Children:
         "boot_vga": f"{int(boot_vga)}\n" if device.hardware.is_vga else None,
         "remove": File(lambda: fail(errno.EACCES), mode=0o220, write=remove),
         "drm": drm.minor_folders(device, pci_path(device), device.minors) if device.minors else None,
-        **(amdgpu.attributes(state, device) if device.driver == "amdgpu" else {}),
     }
+
+
+def _amdgpu_entries(state: State, member: Port | Device) -> Children:
+    """Much code, which a program that only identifies the card never needs."""
+    if _driver(member) != "amdgpu":
+        return {}
+    from fakekfd.tree import amdgpu
+
+    return amdgpu.attributes(state, state.devices[member.pci])
 
 
 def _rescan(text: str) -> Change | None:

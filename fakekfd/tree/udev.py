@@ -54,23 +54,20 @@ def records(state: State) -> Iterator[Record]:
             yield Record(f"+drm:{connector}", f"{minor.path}/{connector}", seat, (), _SEAT_TAGS)
 
 
-def run_folder(state: State) -> Overlay:
+def udev_entries(state: State) -> Children:
     def own(children: Children) -> Overlay:
         return Overlay(lambda: children, lambda name: name.startswith(_OWN_IDS))
 
-    def udev() -> Children:
-        known = list(records(state)) if runs(state) else []
-        tags = {
-            tag: own({each.name: _file("") for each in known if tag in each.tags})
-            for tag in ("uaccess", *_SEAT_TAGS)
-        }
-        return {
-            "data": own({each.name: _file(_text(each)) for each in known}),
-            "tags": Overlay(lambda: tags),
-            "control": _file("") if runs(state) else None,  # libudev listens only where it finds this name
-        }
-
-    return Overlay(lambda: {"udev": Overlay(udev)})
+    known = list(records(state)) if runs(state) else []
+    tags = {
+        tag: own({each.name: _file("") for each in known if tag in each.tags})
+        for tag in ("uaccess", *_SEAT_TAGS)
+    }
+    return {
+        "data": own({each.name: _file(_text(each)) for each in known}),
+        "tags": Overlay(lambda: tags),
+        "control": _file("") if runs(state) else None,  # libudev listens only where it finds this name
+    }
 
 
 def _file(text: str) -> File:

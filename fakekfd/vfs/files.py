@@ -7,7 +7,7 @@ import posix
 import select
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from fakekfd.errors import os_error
 from fakekfd.live import Live
@@ -66,12 +66,13 @@ class Chore(Protocol):
         """Called at the deadline, and also after each ioctl and each change."""
 
 
-class NewFile(NamedTuple):
+class NewFile:
     """An ioctl's answer that gives the program another descriptor."""
 
-    file: "OpenFile"
-    deliver: Callable[[int], int]  # takes the descriptor, and gives the call's result
-    close_on_exec: bool = False
+    def __init__(self, file: "OpenFile", deliver: Callable[[int], int], close_on_exec: bool = False) -> None:
+        self.file = file
+        self.deliver = deliver  # takes the descriptor, and gives the call's result
+        self.close_on_exec = close_on_exec
 
 
 class Caller:

@@ -7,10 +7,9 @@ import re
 from fakekfd.kernel.state import Client
 from fakekfd.live import Live
 from fakekfd.tree.entries import constant
-from fakekfd.tree.fdinfo import client_lines
 from fakekfd.vfs.files import OpenFile
 
-_DESCRIPTOR = re.compile(r"/proc/\d+/(?:task/\d+/)?fd/\d+")
+_DESCRIPTOR = r"/proc/\d+/(?:task/\d+/)?fd/\d+"
 
 
 class _OthersNode(OpenFile):
@@ -21,12 +20,14 @@ class _OthersNode(OpenFile):
         self._client = client
 
     def fdinfo(self) -> str:
+        from fakekfd.tree.fdinfo import client_lines
+
         return client_lines(self.live.state, self._client)
 
 
 def others_node(live: Live, link: str, held: str) -> OpenFile | None:
     """For a link in /proc/PID/fd, and what it holds. The model knows each client's carrier by its inode."""
-    if not ("fakekfd" in held and _DESCRIPTOR.fullmatch(link) and live.state.clients):
+    if not ("fakekfd" in held and re.fullmatch(_DESCRIPTOR, link) and live.state.clients):
         return None
     try:
         inode = posix.stat(link).st_ino

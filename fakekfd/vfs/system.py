@@ -1,7 +1,6 @@
 """The CPUs and memory that system calls report. They may be more than the host has."""
 
 from fakekfd.kernel.state import State
-from fakekfd.tree.cpu import meminfo
 
 
 def all_cpus(state: State) -> int:
@@ -11,5 +10,7 @@ def all_cpus(state: State) -> int:
 
 def total_and_free_memory(state: State) -> tuple[int, int]:
     """In bytes, as /proc/meminfo has them."""
+    from fakekfd.tree.cpu import meminfo
+
     total, free = (int(line.split()[1]) << 10 for line in meminfo(state).splitlines()[:2])
     return total, free

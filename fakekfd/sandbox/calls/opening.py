@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from struct import Struct
 
-from fakekfd import drivers
 from fakekfd.errors import os_error
 from fakekfd.sandbox.call import AT_SYMLINK_NOFOLLOW, Answer, Call, signed
 from fakekfd.sandbox.calls.placing import give
@@ -88,7 +87,9 @@ def _machines_file(call: Call, place: Place, flags: int) -> OpenFile | None:
 
 
 def _open_device(call: Call, path: str, node: DeviceNode, flags: int) -> OpenFile:
-    return drivers.open_device(call.caller, path, node, flags)
+    from fakekfd.drivers import open_device
+
+    return open_device(call.caller, path, node, flags)
 
 
 def _mount(path: str) -> str:
