@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fakekfd.errors import ProfileError, printable
-from fakekfd.kernel.boot import boot
+from fakekfd.booting import ProfileFile, blamed_on, booted
+from fakekfd.errors import ProfileError
 from fakekfd.kernel.state import State
-from fakekfd.profile import catalogue, reading
-from fakekfd.profile.checking import checked
+from fakekfd.profile import reading
 from fakekfd.profile.reading import ProfileTable
 from fakekfd.profile.values import Invalid, shown
 from fakekfd.running import Commands, Observable, RunningMachine, Subprocesses, switched_on
-from fakekfd.tree.root import check_overrides
 from fakekfd.unfaked import real_filesystem
 
 if TYPE_CHECKING:
@@ -44,14 +42,7 @@ class Machine(Observable):
             ) from None
 
     def _boot(self, table: ProfileTable, name: str | None, replay: list[str] | None) -> None:
-        state = boot(checked(table))._replace(name=name)
-        if state.profile.document.override:
-            check_overrides(state)
-        if state.profile.document.event:
-            from fakekfd.control.timeline import scheduled
-
-            state = scheduled(state)
-        self._table, self._booted, self._replay = table, state, replay
+        self._table, self._booted, self._replay = table, booted(table, name), replay
 
     @property
     def _state(self) -> State:
@@ -138,17 +129,12 @@ def load(
     profile: str | os.PathLike[str], *, kernel: str | None = None, overrides: Overrides | None = None
 ) -> Machine:
     """Boot a bundled machine or a TOML file. `overrides` maps dotted keys to values."""
-    path = os.fspath(profile)
-    with _blamed_on(printable(path)):
-        table = reading.read_named(profile)
-        bundled = catalogue.machine_file(profile) if isinstance(profile, str) else None
-    name = os.path.basename(bundled or path).removesuffix(".toml")
-    replay = (
-        None
-        if overrides
-        else [name if bundled else os.path.abspath(path), *["--kernel", str(kernel)] * bool(kernel)]
-    )
-    return _booted(table, name if bundled else printable(path), kernel, overrides, name, replay)
+    file = ProfileFile(profile)
+    words = [
+        file.name if file.bundled else os.path.abspath(file.path),
+        *["--kernel", str(kernel)] * bool(kernel),
+    ]
+    return _booted(file.table, file.origin, kernel, overrides, file.name, None if overrides else words)
 
 
 def loads(text: str, *, kernel: str | None = None, overrides: Overrides | None = None) -> Machine:
@@ -160,7 +146,7 @@ def from_dict(
     mapping: Mapping[str, Any], *, kernel: str | None = None, overrides: Overrides | None = None
 ) -> Machine:
     """Boot a profile given as the mapping that its TOML would parse to."""
-    with _blamed_on("profile"):
+    with blamed_on("profile"):
         if not isinstance(mapping, Mapping):
             raise Invalid(f"{shown(mapping)} is not a mapping. For TOML text, call loads")
         table = reading.extended(reading.copied(mapping), "profile")
@@ -208,7 +194,7 @@ def _booted(
     name: str | None = None,
     replay: list[str] | None = None,
 ) -> Machine:
-    with _blamed_on(origin):
+    with blamed_on(origin):
         for key, value in (overrides or {}).items():
             reading.apply_override(table, key, value)
         if "extends" in table:
@@ -218,12 +204,3 @@ def _booted(
         machine = Machine.__new__(Machine)
         machine._boot(table, name, replay)
         return machine
-
-
-@contextmanager
-def _blamed_on(origin: str) -> Iterator[None]:
-    try:
-        with real_filesystem():
-            yield
-    except Invalid as error:
-        raise ProfileError("\n".join(f"{origin}: {each}" for each in (error, *error.others))) from None

@@ -5,27 +5,27 @@ import sys
 from typing import NoReturn
 
 from fakekfd.commands import programs
+from fakekfd.kernel.state import State
 from fakekfd.live import Live
-from fakekfd.machine import Machine
 from fakekfd.sandbox import support
 from fakekfd.tree.own import TRUTH, TRUTH_VARIABLE
 
 
 def become(
-    machine: Machine,
+    state: State,
     command: list[str],
     commands: str = "auto",
     trace: bool = False,
     control_path: str | None = None,
 ) -> NoReturn:
-    state = machine._state
     live = Live(state, programs(commands, state))
     support.check()
     added = {TRUTH_VARIABLE: TRUTH, **dict(state.profile.document.environment)}
     if commands == "auto" and os.path.basename(command[0]) == "rocminfo":
         from fakekfd.commands.installed import too_old
+        from fakekfd.kernel.truth import gpus
 
-        if warning := too_old(command[0], [gpu.gfx for gpu in machine.gpus], {**added, **os.environ}):
+        if warning := too_old(command[0], [gpu.gfx for gpu in gpus(state)], {**added, **os.environ}):
             print(f"fakekfd: {warning}", file=sys.stderr, flush=True)
     from fakekfd.sandbox import entering
 

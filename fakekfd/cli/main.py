@@ -40,11 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _carry_out(words: list[str]) -> int:
     match words:
         case ["run", profile, "--", *command] if command and not profile.startswith("-"):
-            # With no options there is nothing to parse, and argparse would add a twentieth to the start.
+            # With no options there is nothing to parse, and loading argparse would delay the command.
+            from fakekfd.booting import ProfileFile
             from fakekfd.cli.becoming import become
-            from fakekfd.machine import load
 
-            become(load(profile), command)
+            become(ProfileFile(profile).booted(), command)
     from fakekfd.cli.parsing import parser_for
 
     arguments = parser_for(words[0] if words else None).parse_args(words or ["--help"])

@@ -45,4 +45,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Never returns, so call it only in a process of its own."""
     command = arguments.command[1:] if arguments.command[0] == "--" else arguments.command
-    become(chosen_machine(arguments), command, arguments.commands, arguments.trace, arguments.control)
+    become(chosen_machine(arguments)._state, command, arguments.commands, arguments.trace, arguments.control)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from ctypes import c_char
+from importlib import import_module
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from fakekfd.drivers.arguments import Argument
-from fakekfd.drivers.drm import amdgpu, contexts, core, gem, modes, submission, sync
+from fakekfd.drivers.drm import amdgpu, contexts, core, gem, modes
 from fakekfd.drivers.kfd.process import KfdProcess
 from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.uapi import drm, drm_gem, drm_mode, kfd
@@ -51,6 +52,12 @@ def _of(method: str) -> Handler:
     """A method of one of the process's parts, as in "memory.allocate"."""
     bound = attrgetter(method)
     return lambda process, args: bound(process)(args)
+
+
+def _late(name: str) -> Handler:
+    """A function in `drm/`, as in "sync.wait". Only programs that submit work pay for loading it."""
+    module, function = name.split(".")
+    return lambda call, args: getattr(import_module(f"fakekfd.drivers.drm.{module}"), function)(call, args)
 
 
 # fmt: off
@@ -112,17 +119,18 @@ _ROWS: dict[str, tuple[Ioctl, ...]] = {
         Ioctl(drm_gem.GEM_CLOSE, (), drm_gem.GemClose, gem.close),
         Ioctl(drm_gem.PRIME_HANDLE_TO_FD, (), drm_gem.PrimeHandle, gem.export_buffer),
         Ioctl(drm_gem.PRIME_FD_TO_HANDLE, (), drm_gem.PrimeHandle, gem.import_buffer),
-        Ioctl(drm_gem.SYNCOBJ_CREATE, (), drm_gem.SyncobjCreate, sync.create),
-        Ioctl(drm_gem.SYNCOBJ_DESTROY, (), drm_gem.SyncobjDestroy, sync.destroy),
-        Ioctl(drm_gem.SYNCOBJ_HANDLE_TO_FD, (), drm_gem.SyncobjHandle, sync.export),
-        Ioctl(drm_gem.SYNCOBJ_FD_TO_HANDLE, (), drm_gem.SyncobjHandle, sync.take_in),
-        Ioctl(drm_gem.SYNCOBJ_WAIT, (), drm_gem.SyncobjWait, sync.wait, keeps_argument=True),
-        Ioctl(drm_gem.SYNCOBJ_RESET, (), drm_gem.SyncobjArray, sync.reset),
-        Ioctl(drm_gem.SYNCOBJ_SIGNAL, (), drm_gem.SyncobjArray, sync.signal),
-        Ioctl(drm_gem.SYNCOBJ_TIMELINE_WAIT, (), drm_gem.SyncobjTimelineWait, sync.wait, keeps_argument=True),
-        Ioctl(drm_gem.SYNCOBJ_QUERY, (), drm_gem.SyncobjTimelineArray, sync.query),
-        Ioctl(drm_gem.SYNCOBJ_TRANSFER, (), drm_gem.SyncobjTransfer, sync.transfer),
-        Ioctl(drm_gem.SYNCOBJ_TIMELINE_SIGNAL, (), drm_gem.SyncobjTimelineArray, sync.signal_points),
+        Ioctl(drm_gem.SYNCOBJ_CREATE, (), drm_gem.SyncobjCreate, _late("sync.create")),
+        Ioctl(drm_gem.SYNCOBJ_DESTROY, (), drm_gem.SyncobjDestroy, _late("sync.destroy")),
+        Ioctl(drm_gem.SYNCOBJ_HANDLE_TO_FD, (), drm_gem.SyncobjHandle, _late("sync.export")),
+        Ioctl(drm_gem.SYNCOBJ_FD_TO_HANDLE, (), drm_gem.SyncobjHandle, _late("sync.take_in")),
+        Ioctl(drm_gem.SYNCOBJ_WAIT, (), drm_gem.SyncobjWait, _late("sync.wait"), keeps_argument=True),
+        Ioctl(drm_gem.SYNCOBJ_RESET, (), drm_gem.SyncobjArray, _late("sync.reset")),
+        Ioctl(drm_gem.SYNCOBJ_SIGNAL, (), drm_gem.SyncobjArray, _late("sync.signal")),
+        Ioctl(drm_gem.SYNCOBJ_TIMELINE_WAIT, (), drm_gem.SyncobjTimelineWait, _late("sync.wait"),
+              keeps_argument=True),
+        Ioctl(drm_gem.SYNCOBJ_QUERY, (), drm_gem.SyncobjTimelineArray, _late("sync.query")),
+        Ioctl(drm_gem.SYNCOBJ_TRANSFER, (), drm_gem.SyncobjTransfer, _late("sync.transfer")),
+        Ioctl(drm_gem.SYNCOBJ_TIMELINE_SIGNAL, (), drm_gem.SyncobjTimelineArray, _late("sync.signal_points")),
     ),
     "amdgpu": (
         Ioctl(drm.AMDGPU_CTX, (), drm.Ctx, contexts.operate),
@@ -134,10 +142,10 @@ _ROWS: dict[str, tuple[Ioctl, ...]] = {
         Ioctl(drm_gem.AMDGPU_GEM_OP, (), drm_gem.GemOp, gem.operate),
         Ioctl(drm_gem.AMDGPU_GEM_USERPTR, (), drm_gem.GemUserptr, gem.wrap_user_memory),
         Ioctl(drm_gem.AMDGPU_VM, (4, 13), drm_gem.VmIn, gem.reserve_vmid),
-        Ioctl(drm_gem.AMDGPU_BO_LIST, (), drm_gem.BoListIn, submission.buffer_list),
-        Ioctl(drm_gem.AMDGPU_CS, (), drm_gem.CsIn, submission.submit),
-        Ioctl(drm_gem.AMDGPU_WAIT_CS, (), drm_gem.WaitCsIn, submission.wait, keeps_argument=True),
-        Ioctl(drm_gem.AMDGPU_GEM_WAIT_IDLE, (), drm_gem.GemWaitIdleIn, submission.wait_idle,
+        Ioctl(drm_gem.AMDGPU_BO_LIST, (), drm_gem.BoListIn, _late("submission.buffer_list")),
+        Ioctl(drm_gem.AMDGPU_CS, (), drm_gem.CsIn, _late("submission.submit")),
+        Ioctl(drm_gem.AMDGPU_WAIT_CS, (), drm_gem.WaitCsIn, _late("submission.wait"), keeps_argument=True),
+        Ioctl(drm_gem.AMDGPU_GEM_WAIT_IDLE, (), drm_gem.GemWaitIdleIn, _late("submission.wait_idle"),
               keeps_argument=True),
     ),
 }

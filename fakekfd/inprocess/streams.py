@@ -1,5 +1,7 @@
 """open() and io.FileIO: Python's own buffering and decoding, over an open file of the machine."""
 
+from __future__ import annotations  # or each open evaluates those of its inner functions
+
 import _io
 import errno
 import io
@@ -61,7 +63,7 @@ class RawFile(io.RawIOBase):
     def seekable(self) -> bool:
         return self._file.seekable
 
-    def readinto(self, buffer: "WriteableBuffer") -> int | None:
+    def readinto(self, buffer: WriteableBuffer) -> int | None:
         target = memoryview(buffer).cast("B")
         try:
             data = self._view.read(self._source(), len(target))
@@ -82,7 +84,7 @@ class RawFile(io.RawIOBase):
         descriptors.refresh(file)
         return b"".join(parts)
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: ReadableBuffer) -> int:
         file = self._open()
         if not self.writable():
             raise io.UnsupportedOperation("File not open for writing")

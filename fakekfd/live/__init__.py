@@ -208,6 +208,7 @@ class Live:
                 self.journal = None
                 journal.close()
             self._closed = True
+            self._tree = None  # it refers back to this object, and would wait for the garbage collector
 
     def after_fork(self) -> None:
         """In a child, no other thread is left to release the lock."""

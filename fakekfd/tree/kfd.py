@@ -1,5 +1,7 @@
 """/sys/devices/virtual/kfd/kfd"""
 
+from __future__ import annotations  # or each node's inner functions evaluate theirs
+
 import errno
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial

@@ -36,36 +36,45 @@ def _members(state: State) -> list[Port | Device]:
     return [*state.ports.values(), *state.devices.values(), *beside]
 
 
-def root_buses(state: State, now: Now) -> Children:
-    below: dict[PciAddress | str, list[Port | Device]] = defaultdict(list)
-    for member in _members(state):
-        below[member.above[-1] if member.above else root_bus_name(member)].append(member)
+class _Hierarchy:
+    """The folders of ports and devices. Closures that called each other would keep the State in a cycle."""
 
-    boot_vga = next((card.pci for card in state.profile.cards if card.hardware.is_vga), None)
+    def __init__(self, state: State, now: Now) -> None:
+        self._state, self._now = state, now
+        self._boot_vga = next((card.pci for card in state.profile.cards if card.hardware.is_vga), None)
+        self.below: dict[PciAddress | str, list[Port | Device]] = defaultdict(list)
+        for member in _members(state):
+            self.below[member.above[-1] if member.above else root_bus_name(member)].append(member)
 
-    def function(state: State, member: Port | Device, own: Callable[[], Children]) -> Directory:
+    def folders(self, parent: PciAddress | str) -> Children:
+        return {
+            str(member.pci): Current(self._now, partial(self._card, member.pci))
+            if isinstance(member, Device)
+            else self._function(self._state, member, partial(_port_entries, self._state, member))
+            for member in self.below.get(parent, ())
+        }
+
+    def _card(self, address: PciAddress, state: State) -> Directory:
+        device = state.devices[address]
+        return self._function(state, device, partial(_card_entries, state, device, address == self._boot_vga))
+
+    def _function(self, state: State, member: Port | Device, own: Callable[[], Children]) -> Directory:
         return Directory(
-            partial(folders, member.pci),
+            partial(self.folders, member.pci),
             partial(_identity, state, member),
             own,
             partial(_amdgpu_entries, state, member),
             partial(_common_entries, state, member),
         )
 
-    def card(address: PciAddress, state: State) -> Directory:
-        device = state.devices[address]
-        return function(state, device, partial(_card_entries, state, device, address == boot_vga))
 
-    def folders(parent: PciAddress | str) -> Children:
-        return {
-            str(member.pci): Current(now, partial(card, member.pci))
-            if isinstance(member, Device)
-            else function(state, member, partial(_port_entries, state, member))
-            for member in below.get(parent, ())
-        }
-
-    roots = (name for name in below if isinstance(name, str))
-    return {name: Directory(partial(folders, name), lambda: {"uevent": writable("")}) for name in roots}
+def root_buses(state: State, now: Now) -> Children:
+    hierarchy = _Hierarchy(state, now)
+    return {
+        name: Directory(partial(hierarchy.folders, name), lambda: {"uevent": writable("")})
+        for name in hierarchy.below
+        if isinstance(name, str)
+    }
 
 
 def _identity(state: State, member: Port | Device) -> Children:

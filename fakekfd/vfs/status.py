@@ -5,6 +5,7 @@ import os
 import posix
 from functools import cache, lru_cache
 from typing import NamedTuple
+from zlib import crc32
 
 from fakekfd.errors import os_error
 from fakekfd.live import Live
@@ -59,8 +60,6 @@ def existing(live: Live, place: Place) -> Entry:
 
 @lru_cache(64)
 def inode_number(path: str) -> int:
-    from zlib import crc32
-
     name = os.fsencode(path)
     return _FIRST_INODE | (crc32(name[::-1]) & 0xFFFF) << 32 | crc32(name)
 

@@ -3,19 +3,22 @@
 import errno
 import struct
 import time
+from typing import TYPE_CHECKING
 
 from fakekfd.drivers import addresses, versions
 from fakekfd.drivers.clocks import gpu_clock
 from fakekfd.drivers.kfd.events import Events
 from fakekfd.drivers.kfd.gpus import Gpus
 from fakekfd.drivers.kfd.memory import Buffers
-from fakekfd.drivers.kfd.queues import Queues
 from fakekfd.drivers.kfd.smi import open_events
 from fakekfd.drivers.refusals import NotEmulated
 from fakekfd.errors import os_error
 from fakekfd.kernel.state import GpuPart
 from fakekfd.uapi import kfd
 from fakekfd.vfs.files import Caller, NewFile
+
+if TYPE_CHECKING:
+    from fakekfd.drivers.kfd.queues import Queues
 
 # Words of GB_TILE_MODE. ROCr's image library insists only that the ninth says ARRAY_LINEAR_ALIGNED.
 _TILE_MODES = struct.pack("32I", *(1 << 2 if index == 8 else 0 for index in range(32)))
@@ -31,11 +34,22 @@ class KfdProcess:
         self.memory = Buffers(caller, self._gpus)
         self.memory.xnack = self._xnack_possible(per_process=False)
         self.events = Events(caller.memory, self._gpus, self.memory)
-        self.queues = Queues(caller, self._gpus, self.memory, self.events)
+        self._caller = caller
+        self._queues: Queues | None = None
         self._live.change("open_kfd", pid=caller.pid, keeper=self._live.keeper())
 
+    @property
+    def queues(self) -> "Queues":
+        """A program that only enumerates is spared loading the engines."""
+        if self._queues is None:
+            from fakekfd.drivers.kfd.queues import Queues
+
+            self._queues = Queues(self._caller, self._gpus, self.memory, self.events)
+        return self._queues
+
     def release(self) -> None:
-        self.queues.release()
+        if self._queues is not None:
+            self._queues.release()
         self.memory.release()
         self._live.change("exit_process", pid=self._pid)
 
@@ -110,7 +124,7 @@ class KfdProcess:
     def set_xnack_mode(self, args: kfd.SetXnackModeArgs) -> None:
         if args.xnack_enabled < 0:
             args.xnack_enabled = self.memory.xnack
-        elif self.queues:
+        elif self._queues:
             raise os_error(errno.EBUSY)
         elif args.xnack_enabled and not self._xnack_possible(per_process=True):
             raise os_error(errno.EPERM)

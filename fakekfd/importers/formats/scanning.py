@@ -36,7 +36,7 @@ class Field(NamedTuple):
 
 class Scanner:
     def __init__(self, patterns: Mapping[str, str | tuple[str, ...]]) -> None:
-        """One or several patterns by key. If each starts with a plain character, the search can skip ahead quickly."""
+        """One or more patterns by key. If each starts with a plain character, the search can skip ahead."""
         self._keys: dict[int, tuple[str, range]] = {}
         rows = [
             (key, each) for key, own in patterns.items() for each in ((own,) if isinstance(own, str) else own)
