@@ -130,11 +130,9 @@ def load(
 ) -> Machine:
     """Boot a bundled machine or a TOML file. `overrides` maps dotted keys to values."""
     file = ProfileFile(profile)
-    words = [
-        file.name if file.bundled else os.path.abspath(file.path),
-        *["--kernel", str(kernel)] * bool(kernel),
-    ]
-    return _booted(file.table, file.origin, kernel, overrides, file.name, None if overrides else words)
+    named = file.name if file.bundled else os.path.abspath(file.path)
+    replay = None if overrides else [named, *["--kernel", str(kernel)] * bool(kernel)]
+    return _booted(file.table, file.origin, kernel, overrides, file.name, replay)
 
 
 def loads(text: str, *, kernel: str | None = None, overrides: Overrides | None = None) -> Machine:

@@ -64,7 +64,8 @@ def main_filter(always: Iterable[str], on_watched: Positions, notified: Collecti
     rules |= {name: _fail(number) for name, number in _REFUSED.items()}
     of_uevents = _argument(2) + _when_any([_NETLINK_KOBJECT_UEVENT], hold("socket"))
     rules["socket"] = _argument(0) + _when_any([_AF_NETLINK], of_uevents)
-    return _program({name: hold(name) for name in always} | rules)
+    # The calls that mostly pass come first, so that they leave the filter soonest.
+    return _program(rules | {name: hold(name) for name in always if name not in rules})
 
 
 def descriptor_filter(on_watched: Positions, descriptors: range) -> bytes:
