@@ -22,8 +22,9 @@ def ratio(value: float) -> str:
 
 def row(each: Comparison) -> str:
     measured = each.ours / each.theirs if each.theirs else math.inf if each.ours else 1
+    measured = each.paired_ratio or measured
     figures = " | ".join(f"{figure(value)} {each.unit}" for value in (each.ours, each.theirs))
-    verdict = "met" if each.ours <= each.target * each.theirs else "missed"
+    verdict = "met" if measured <= each.target else "missed"
     cells = (each.work, each.baseline, figures, ratio(measured), ratio(each.target), verdict)
     return f"| {' | '.join(cells)} |"
 

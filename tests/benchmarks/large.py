@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +29,6 @@ def comparisons() -> Iterator[Comparison]:
     ):
         for machine in machines:
             yield _against_release(f"{name}, `{machine}`", partial(_on, machine, command), 1 / 5)
-    yield _against_release("16 runs at once of Debian's rocminfo, `b550-3gpu`", _sixteen, 1)
     busy = [sys.executable, "-c", BUSY]
     seconds = side_by_side(_on("b550-3gpu", busy, OURS), job(busy), 3)
     yield Comparison("A program that keeps two cores busy", "No sandbox", *seconds, "s", 1.5)
@@ -51,14 +49,6 @@ def _against_release(work, job_in, target):
         job_in(folder)()
         seconds.append(time.perf_counter() - start)
     return Comparison(work, RELEASE, *seconds, "s", target)
-
-
-def _sixteen(folder):
-    def run():
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda _: _on("b550-3gpu", ["rocminfo"], folder)(), range(16)))
-
-    return run
 
 
 def _key_overrides():

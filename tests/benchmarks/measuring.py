@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class Comparison(NamedTuple):
     theirs: float
     unit: str
     target: float  # the largest ours/theirs that is allowed
+    paired_ratio: float | None = None  # see `in_pairs`
 
 
 def job(command: list) -> Callable[[], object]:
@@ -26,14 +28,26 @@ def job(command: list) -> Callable[[], object]:
     return lambda: subprocess.run(command, check=True, capture_output=True)
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def in_pairs(
+    ours: Callable[[], float], theirs: Callable[[], float], rounds: int
+) -> tuple[float, float, float]:
+    """The median figure of each, and the median ratio within a round, which a host's changing speed spares.
+
+    They take turns at going first, and a first round warms up.
+    """
+    pairs = [(ours(), theirs()) if turn % 2 else (theirs(), ours())[::-1] for turn in range(rounds + 1)][1:]
+    own, other = (statistics.median(figures) for figures in zip(*pairs, strict=True))
+    return own, other, statistics.median(first / second for first, second in pairs)
+
+
 def side_by_side(
     ours: Callable[[], object], theirs: Callable[[], object], rounds: int
 ) -> tuple[float, float]:
-    """The median seconds of each. Taking turns spreads the noise evenly; the first turn warms up."""
-    times: tuple[list[float], list[float]] = ([], [])
-    for _ in range(rounds + 1):
-        for job, taken in zip((ours, theirs), times, strict=True):
-            start = time.perf_counter()
-            job()
-            taken.append(time.perf_counter() - start)
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+    """The median seconds of each."""
+    return in_pairs(partial(seconds_of, ours), partial(seconds_of, theirs), rounds)[:2]

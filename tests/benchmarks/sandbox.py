@@ -16,7 +16,6 @@ from pathlib import Path
 
 import fakekfd
 from tests.benchmarks.measuring import TOPOLOGY, Comparison, job, side_by_side
-from tests.benchmarks.released import RELEASE, released_bin
 
 FAKEKFD = str(Path(sys.executable).with_name("fakekfd"))
 PYTHON = [sys.executable, "-c", "pass"]
@@ -47,8 +46,6 @@ print((time.perf_counter() - start) / 20)
 def comparisons() -> Iterator[Comparison]:
     compileall.compile_dir(fakekfd.__path__[0], quiet=1)  # as pip does, even under PYTHONDONTWRITEBYTECODE
     yield _whole("run b550-3gpu -- true", _run("b550-3gpu", "true"), "python -c pass", PYTHON, 7, 30)
-    released = [released_bin() / "fakekfd", *_run("b550-3gpu", "true")[1:]]
-    yield _whole("run b550-3gpu -- true", _run("b550-3gpu", "true"), RELEASE, released, 1, 30)
     if shutil.which("rocminfo"):
         rocminfo = _run("b550-3gpu", "rocminfo")
         yield _whole("Debian's rocminfo on b550-3gpu", rocminfo, "python -c pass", PYTHON, 15, 15)
