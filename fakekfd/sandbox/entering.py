@@ -188,7 +188,6 @@ def _detach(kept: set[int | None]) -> None:
     """Let go of all that belongs to the program: its pipes must reach their end when it closes them."""
     ptrace.prctl(_PR_SET_NAME, support.SUPERVISOR_NAME.encode())
     os.chdir("/")
-    os.umask(0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -6,6 +6,7 @@ Without CAP_SYS_PTRACE, Linux allows that only for a dumpable process with the s
 import ctypes
 import errno
 import os
+import sys
 from contextlib import suppress
 from struct import Struct
 
@@ -117,6 +118,7 @@ def get_in(tid: int) -> None:
     with suppress(OSError):
         status = proc_fields(f"/proc/{tid}/status")
         uid, gid = (int(status[key].split()[0]) for key in ("Uid", "Gid"))
+        sys.dont_write_bytecode = True  # which would belong to that user
         os.setresgid(gid, -1, -1)
         os.setresuid(uid, -1, -1)
         libc.setfsgid(gid)

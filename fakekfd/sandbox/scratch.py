@@ -30,7 +30,7 @@ class ScratchFolder:
         if path not in self._stand_ins:
             self._make()
             real = f"{self.root}{len(self._stand_ins)}"
-            os.mkdir(real, 0o555)
+            _make_folder(real, 0o555)
             self._stand_ins[path], self._fakes[real] = real, path
         return self._stand_ins[path]
 
@@ -54,14 +54,21 @@ class ScratchFolder:
     def _make(self) -> None:
         while not self._top:
             top = f"{self._parent}/{_PREFIX}{os.urandom(_RANDOM_BYTES).hex()}"
-            # Root's programs may become another user, who can then reach the files but not list them.
-            os.mkdir(top, 0o700 if os.geteuid() else 0o711)
+            os.mkdir(top, 0o700)
             root = f"{top}/{os.urandom(_RANDOM_BYTES).hex()}/"
             with suppress(FileNotFoundError):  # another run took it for stale before it was locked
                 fcntl.flock(os.open(top, os.O_RDONLY), fcntl.LOCK_EX)
-                os.mkdir(root, 0o711)
-                os.mkdir(f"{root}shm", 0o1777)
+                # Root's programs may become another user, who can then reach the files but not list them.
+                os.chmod(top, 0o700 if os.geteuid() else 0o711)
+                _make_folder(root, 0o711)
+                _make_folder(f"{root}shm", 0o1777)
                 self._top, self.root = top, root
+
+
+def _make_folder(path: str, mode: int) -> None:
+    """Whatever the umask, which must stay the user's: the supervisor also writes Python's bytecode."""
+    os.mkdir(path, 0o700)
+    os.chmod(path, mode)
 
 
 def _has_room(folder: str) -> bool:

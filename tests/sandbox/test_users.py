@@ -1,5 +1,6 @@
 """Programs whose memory Linux keeps from the supervisor. They must never be shown the host."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -32,6 +33,29 @@ def test_root_without_the_ptrace_capability_can_drop_to_a_user(like_dockers_root
     result, machine = run(like_dockers_root, "sh", "-c", script), fakekfd.load("rx580")
     gpu_id = str(machine.gpus[0].gpu_id)
     assert (result.stderr, result.stdout.split()) == ("", ["/dev/kfd", machine.kernel, gpu_id, gpu_id])
+
+
+def test_the_bytecode_that_a_supervisor_caches_is_its_users_alone(like_dockers_root, tmp_path):
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
+    drop = f"setpriv --reuid={confinement.NOBODY} --regid={confinement.NOBODY} --clear-groups"
+    run(
+        like_dockers_root,
+        "sh",
+        "-c",
+        f": < /dev/kmsg; {drop} sh -c ': < /dev/kfd'",
+        env=cached,
+        umask=0o022,
+        check=True,
+    )
+    assert list(tmp_path.rglob("kmsg.*.pyc"))
+    assert [path for path in tmp_path.rglob("*") if path.stat().st_uid or path.stat().st_mode & 0o022] == []
+
+
+def test_a_strict_umask_leaves_dev_shm_open_to_all(like_dockers_root):
+    result = run(
+        like_dockers_root, "setpriv", f"--reuid={confinement.NOBODY}", "touch", "/dev/shm/a", umask=0o077
+    )
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_user_runs_a_program_that_it_may_not_read(require, program):
