@@ -39,12 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _carry_out(words: list[str]) -> int:
     match words:
-        case ["run", profile, "--", *command] if command and not profile.startswith("-"):
+        case ["run", profile, "--", program, *rest] if "-" not in (profile[:1], program[:1]):
             # With no options there is nothing to parse, and loading argparse would delay the command.
             from fakekfd.booting import ProfileFile
             from fakekfd.cli.becoming import become
 
-            become(ProfileFile(profile).booted(), command)
+            become(ProfileFile(profile).booted(), [program, *rest])
     from fakekfd.cli.parsing import parser_for
 
     arguments = parser_for(words[0] if words else None).parse_args(words or ["--help"])

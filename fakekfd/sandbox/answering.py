@@ -10,8 +10,8 @@ import signal
 from fakekfd.sandbox import inspecting, ptrace, support
 from fakekfd.sandbox.arch import ARCH
 from fakekfd.sandbox.arch.base import RESTART_ALWAYS, RESTART_OR_EINTR
-from fakekfd.sandbox.call import Call, Run, Steps
-from fakekfd.sandbox.calls.table import HANDLERS, NOT_REPEATABLE, NOTIFIED_NUMBERS
+from fakekfd.sandbox.call import AT_SYMLINK_NOFOLLOW, Call, Run, Steps
+from fakekfd.sandbox.calls.table import ASKING, HANDLERS, NOT_REPEATABLE, NOTIFIED_NUMBERS
 from fakekfd.sandbox.notifications import Listener
 from fakekfd.sandbox.seccomp import PASSWORD
 from fakekfd.sandbox.tracees import TracedThread
@@ -25,14 +25,23 @@ def notified(run: Run, listener: Listener, may_lose_replies: bool) -> None:
     notice = listener.receive()
     if notice is None:
         return
-    thread = run.threads.get(notice[0])
+    thread, number, args = run.threads.get(notice[1]), notice[2], notice[3:]
     if thread is None:  # made with CLONE_UNTRACED
         listener.reply(-errno.ENOSYS)
         return
     if run.core.note_call(thread.tid):
         run.stirred = True
-    call = Call(run, thread, notice[1], notice[2:])
-    call.listener = listener
+    path = None
+    if positions := ASKING.get(number):
+        try:
+            path = thread.memory.read_path(args[positions[0]])
+        except inspecting.Unreadable:  # the handler will meet this too
+            path = None
+        if path and run.view.remembered(thread, path, not args[positions[1]] & AT_SYMLINK_NOFOLLOW):
+            listener.reply(None)
+            return
+    call = Call(run, thread, number, args)
+    call.listener, call.path = listener, path
     result = _answer(call)
     if call.request:
         call.listener, call.entering, result = None, True, RESTART_ALWAYS

@@ -84,6 +84,7 @@ class Run:
 
 class Call:
     listener: Listener | None = None  # while it holds the call; otherwise the thread is in a ptrace stop
+    path: bytes | None = None  # its only one, if that has been read
     registers: Registers = ()
     steps: Steps
     request: Request = ()  # the step that is next, or under way
@@ -129,7 +130,8 @@ class Call:
         Ask `quickly` if the name of a place on the host does not matter.
         """
         run, address = self.run, self.args[position]
-        path = self.thread.memory.read_path(address) if address else b""
+        if (path := self.path) is None:
+            path = self.thread.memory.read_path(address) if address else b""
         if not path:
             wanted = path is not None and flags & AT_EMPTY_PATH
             return run.view.descriptor(self.thread, folder) if wanted else ON_HOST

@@ -9,9 +9,12 @@ from contextlib import suppress
 from time import monotonic
 
 from fakekfd.sandbox.ptrace import quick_libc
+from fakekfd.vfs.host import read_small
 
 _STREAK = 6
 _MOMENT = 0.02
+_CALLS_BETWEEN_LOOKS = 300
+_HOSTS_CORES = os.cpu_count() or 1
 
 
 class SharedCore:
@@ -30,6 +33,9 @@ class SharedCore:
             self._tid = tid
         self._calls += 1
         if self._calls != _STREAK or len(self._all) == 1:
+            return False
+        if _every_core_is_busy():
+            self._calls = -_CALLS_BETWEEN_LOOKS
             return False
         self.deadline = monotonic() + _MOMENT
         self._place({quick_libc.sched_getcpu()}, 0, tid)
@@ -52,3 +58,11 @@ class SharedCore:
         for tid in tids:
             with suppress(OSError):  # it has ended, or belongs to another user
                 os.sched_setaffinity(tid, cores)
+
+
+def _every_core_is_busy() -> bool:
+    """Then no wake-up goes to an idle core, and placing the pair would only hinder the scheduler."""
+    try:
+        return int(read_small("/proc/loadavg").split()[3].partition(b"/")[0]) > _HOSTS_CORES
+    except OSError:
+        return False

@@ -5,6 +5,7 @@ import errno
 import os
 from collections.abc import Callable
 from functools import partial
+from stat import ST_DEV, ST_INO
 from struct import pack
 
 from fakekfd.sandbox.arch import ARCH
@@ -76,9 +77,8 @@ def _check_through_links(path: bytes, follow: bool, place: Place) -> _Check | No
     return lambda _: _identity(path, follow) == identity
 
 
-def _identity(path: bytes, follow: bool) -> tuple[int, int] | None:
+def _identity(path: bytes, follow: bool) -> tuple[float, ...] | None:
     try:
-        status = os.stat(path, follow_symlinks=follow)
+        return (os.stat(path) if follow else os.lstat(path))[ST_INO : ST_DEV + 1]
     except OSError:
         return None
-    return status.st_dev, status.st_ino

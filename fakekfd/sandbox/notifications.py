@@ -28,7 +28,7 @@ class Listener:
             ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self) -> tuple[int, ...] | None:
-        """The thread, the call's number and its arguments. None if a signal has withdrawn the call."""
+        """An id, the thread, the call's number and its arguments. None if a signal has withdrawn the call."""
         self._notice[:] = _BLANK
         try:
             ioctl(self.descriptor, _RECEIVE, self._notice)
@@ -36,7 +36,7 @@ class Listener:
             return None
         notice = _NOTICE.unpack(self._notice)
         self._id = notice[0]
-        return notice[1:]
+        return notice
 
     def reply(self, result: int | None) -> None:
         """None lets the call run."""

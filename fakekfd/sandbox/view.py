@@ -54,13 +54,17 @@ class TracedView(RealHost):
             return ON_HOST
         return self._live.tree.resolve(f"{start}/{path}", follow, self, diverted, visit)
 
+    def remembered(self, thread: TracedThread, path: bytes, follow: bool) -> Place | None:
+        """A place on the host, whose name may be outdated: see HostPaths."""
+        known = self._host_paths.get((path, follow))
+        return known[0] if known and self._live.tree is self._tree and known[1](thread.process.pid) else None
+
     def locate_quickly(self, thread: TracedThread, path: bytes, follow: bool) -> Place:
-        """For an absolute path. A place on the host may have an outdated name: see HostPaths."""
+        """For an absolute path, which may be `remembered`."""
+        if place := self.remembered(thread, path, follow):
+            return place
         if (tree := self._live.tree) is not self._tree:
             self._tree, self._host_paths = tree, HostPaths()
-        known = self._host_paths.get((path, follow))
-        if known and known[1](thread.process.pid):
-            return known[0]
         self._thread, self._met_proc = thread, False
         place = tree.resolve(os.fsdecode(path), follow, self)
         if not place.fake:

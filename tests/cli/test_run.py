@@ -54,6 +54,18 @@ def test_failures_use_the_statuses_of_env(words, status, message):
     assert message in line
 
 
+@pytest.mark.parametrize(
+    "words", [["rx580", "--", "echo", "--", "-h"], ["rx580", "--", "--", "true"], ["no-such", "--", "true"]]
+)
+def test_a_run_without_options_is_the_same_as_with_the_default_ones(words):
+    def outcome(*options):
+        command = [sys.executable, "-m", "fakekfd", "run", *options, *words]
+        result = subprocess.run(command, capture_output=True)
+        return result.returncode, result.stdout, result.stderr
+
+    assert outcome() == outcome("--commands=auto")
+
+
 def test_arguments_and_environment_arrive_untouched():
     assert run("--kernel", "6.1.5", "--", "echo", "--", "--trace", "--").stdout == "-- --trace --\n"
     assert run("uname", "-r").stdout == "5.11.0\n"

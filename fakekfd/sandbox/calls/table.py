@@ -174,6 +174,8 @@ ALWAYS = [name for name in _HANDLERS if name not in ON_WATCHED]
 NOTIFIED = _HANDLERS.keys() - _TRACED
 HANDLERS = numbered(_HANDLERS)
 NOTIFIED_NUMBERS = numbered(dict.fromkeys(NOTIFIED)).keys()
+# The commonest calls, with the positions of their paths and flags. A remembered path needs no handler.
+ASKING = numbered({"newfstatat": (1, 3), "statx": (1, 2), "faccessat2": (1, 3)})
 # Making one of these twice would show.
 NOT_REPEATABLE = numbered(
     dict.fromkeys((*ON_WATCHED, "getdents", "getdents64", "syslog", "setxattr", "removexattr"))
