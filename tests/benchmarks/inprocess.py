@@ -20,7 +20,7 @@ from pyfakefs.fake_filesystem_unittest import Patcher
 
 import fakekfd
 from fakekfd.reference import find_gpus
-from tests.benchmarks.measuring import TOOLS, Comparison, side_by_side
+from tests.benchmarks.measuring import TOOLS, Comparison, in_pairs, seconds_of, side_by_side
 
 KFD = "sys/devices/virtual/kfd"
 WRITTEN_BY_HAND = r"nodes/\d+/(properties|gpu_id|name|mem_banks/\d+/properties)$|generation_id"
@@ -112,7 +112,7 @@ def environment_without_fakekfd(folder):
 def pytest_start_up() -> Comparison:
     """Installed from a wheel, against not installed: pytest lists a plugin's files even if it is disabled.
 
-    The least CPU time of many runs, since 2% is less than the noise. Bytecode is cached, as for users.
+    CPU time, and many rounds, since 2% is less than the noise. Bytecode is cached, as for users.
     """
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
@@ -130,9 +130,9 @@ def pytest_start_up() -> Comparison:
             [*install, "--target", site, Path(__file__).parents[2]], capture_output=True, check=True
         )
         Path(folder, "test_nothing.py").write_text("def test_nothing(): pass\n")
-        pairs = [(cpu_seconds("with"), cpu_seconds("without")) for _ in range(40)]
-    least = (min(each) * 1000 for each in zip(*pairs, strict=True))
-    return Comparison("pytest start-up, with the plugin unused", "fakekfd not installed", *least, "ms", 1.02)
+        ours, theirs, ratio = in_pairs(partial(cpu_seconds, "with"), partial(cpu_seconds, "without"), 100)
+    work = "pytest start-up, with the plugin unused"
+    return Comparison(work, "fakekfd not installed", ours * 1000, theirs * 1000, "ms", 1.02, ratio)
 
 
 def growth() -> Iterator[Comparison]:
@@ -158,7 +158,8 @@ def growth() -> Iterator[Comparison]:
         return peak
 
     work, jobs = "640 GPUs: load, patch, enumerate", (job(640), job(64))
-    yield Comparison(work, "64 GPUs", *(each * 1000 for each in side_by_side(*jobs, 9)), "ms", 12)
+    large, small, ratio = in_pairs(*(partial(seconds_of, each) for each in jobs), 25)
+    yield Comparison(work, "64 GPUs", large * 1000, small * 1000, "ms", 12, ratio)
     yield Comparison(f"{work} (peak memory)", "64 GPUs", *(peak_bytes(each) / 1e6 for each in jobs), "MB", 12)
 
 
