@@ -50,7 +50,8 @@ enum { JUMP_BYTES = 5, REACH = INT32_MAX / 2 };
 static size_t portable_length(const uint8_t *code) {
     if (is_same(code, "\xF3\x0F\x1E\xFA", 4)) return 4;  // endbr64
     if (is_same(code, "\x0F\x05", 2)) return 2;          // syscall
-    if (is_same(code, "\x64\x48\x8B\x04\x25", 5)) return 9;  // the stack protector's load
+    if (*code == 0x64 && (code[1] & 0xFB) == 0x48 && code[2] == 0x8B && (code[3] & 0xC7) == 4 && code[4] == 0x25)
+        return 9;  // the stack protector's load, into any register
     size_t prefix = (*code & 0xF0) == 0x40;
     bool is_wide = prefix && *code & 8;
     uint8_t operation = code[prefix], operands = code[prefix + 1];
