@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 IMPORT_ROOT = os.path.dirname(os.path.dirname(__file__))  # what a new Python needs on its path to import us
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 
 
 class Start:
@@ -18,10 +19,17 @@ class Start:
         self.search_path = [*map(str, sys.path), IMPORT_ROOT]
 
 
-def anonymous_file(label: str) -> int:
+def anonymous_file(label: str, sealable: bool = False) -> int:
     """Closed on exec. conda's Pythons are built without os.memfd_create, and macOS has no such call."""
+    flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING * sealable
     if hasattr(os, "memfd_create"):
-        return os.memfd_create(label)
+        return os.memfd_create(label, flags)
+    if sys.platform == "linux":
+        import ctypes
+
+        if (created := int(ctypes.PyDLL(None, use_errno=True).memfd_create(label.encode(), flags))) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return created
     import posix  # pyfakefs leaves it alone
 
     directory = "/dev/shm" if posix.access("/dev/shm", os.W_OK) else os.environ.get("TMPDIR") or "/tmp"

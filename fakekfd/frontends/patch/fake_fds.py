@@ -1,6 +1,5 @@
 """Which descriptors stand for the machine's files. Each is a real one, so numbers never collide."""
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -59,9 +58,6 @@ class _LivePipe(ReadinessPipe):
 
 _table: dict[int, tuple[OpenFile, int]] = {}  # with the backing fd's inode
 _counts: Counter[OpenFile] = Counter()
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
-
-_libc = ctypes.PyDLL(None, use_errno=True)
 _pipes: dict[OpenFile, _LivePipe] = {}
 _poll_proxies: set[int] = set()
 
@@ -70,9 +66,7 @@ def create(file: OpenFile) -> int:
     if file.streams:
         descriptor = _pipe_for(file)
     elif sys.platform == "linux":
-        # Through the C library, because conda's Pythons are built without os.memfd_create.
-        if (descriptor := _libc.memfd_create(b"fakekfd", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)) < 0:
-            raise os_error(ctypes.get_errno())
+        descriptor = anonymous_file("fakekfd", sealable=True)
         seals.prepare_backing(file, descriptor)
     else:
         descriptor = anonymous_file("fakekfd")

@@ -97,13 +97,19 @@ class Run:
         self.backing_fds = BackingFds(self.threads)
         self.scratch = ScratchDirectory()
         self.view = TracedView(live, self.backing_fds, self.scratch)
-        self.work_items: list[Work] = [self.core]
+        self.work_items: list[Work] = [self.core, self.backing_fds]
         self.uevent_sockets: dict[str, UeventSender | None] = {}  # by their names in /proc; None until bound
         self.woken = False  # something has happened that work items, polls or waits may care about
         live.listeners.append(self.wake)
 
     def wake(self) -> None:
         self.woken = True
+
+    def note_exit(self) -> None:
+        """A process has ended, left, or closed descriptors by exec."""
+        self.backing_fds.note_exit()
+        if self.backing_fds.deadline is not None:
+            self.wake()
 
     def settle(self) -> None:
         self.woken = False

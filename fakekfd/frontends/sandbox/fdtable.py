@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from time import monotonic
 
 from fakekfd.frontends.sandbox.procfs import Unreadable, link_of, position_and_flags
 from fakekfd.frontends.sandbox.support import proc_fields
@@ -18,6 +19,7 @@ from fakekfd.linux.vfs.files import OpenFile
 from fakekfd.linux.vfs.host import read_small
 
 _FIRST_SWEEP = 1024
+_SLOW_SWEEP = 0.05  # seconds
 _SHIMS = "/memfd:fakekfd:"
 
 _numbers = count()  # one supervisor may serve several machines
@@ -36,6 +38,8 @@ class BackingFds:
         self._prompt: set[OpenFile] = set()
         self._prefix = f"fakekfd-{os.getpid()}-"
         self._sweep_at = _FIRST_SWEEP
+        self.deadline: float | None = None  # of a sweep that was put off
+        self._rested_at = 0.0
 
     @property
     def awaits_closes(self) -> bool:
@@ -83,8 +87,17 @@ class BackingFds:
             pipe.update()
 
     def note_exit(self) -> None:
+        """A sweep looks at every process, so among thousands the exits share one. Linux frees late too."""
         if self._prompt:
+            self.deadline = self._rested_at
+            self.work()
+
+    def work(self) -> None:
+        if self.deadline is not None and (start := monotonic()) >= self.deadline:
+            self.deadline = None
             self.sweep()
+            took = monotonic() - start
+            self._rested_at = start + 4 * took if took > _SLOW_SWEEP else 0.0
 
     def note_lock(self, file: OpenFile) -> None:
         """A lock is about to be tried. Most files' closes are not held, so first look for those."""
@@ -105,7 +118,7 @@ class BackingFds:
             return
         try:
             held = self._held(processes, closing)
-            if self._files.keys() - held:
+            if self._may_have_overlooked(held):
                 if any(map(_has_descriptors_queued, processes)):  # any of them may be on its way
                     return
                 held |= self._held(processes, closing)  # one may have been received meanwhile
@@ -120,6 +133,13 @@ class BackingFds:
             locks.release(file)
             file.release()
         self._sweep_at = 2 * len(self._files) + _FIRST_SWEEP
+
+    def _may_have_overlooked(self, held: set[str]) -> bool:
+        """A watched file moves unseen only through a socket. An empty key was closed during the look."""
+        missing = [self._files[key] for key in self._files.keys() - held]
+        return bool(missing) and (
+            not all(file.watched for file in missing) or any(not key or key[:7] == "socket:" for key in held)
+        )
 
     def _held(self, processes: set[TracedProcess], closing: tuple[TracedProcess, str] | None) -> set[str]:
         return {key for each in processes for key in self._held_by(each, closing)}

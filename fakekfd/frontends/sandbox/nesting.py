@@ -150,5 +150,5 @@ class Host:
             thread = run.threads[tid] = outer.threads.pop(tid)
             thread.cpus, thread.memory_policy = None, (0, 0)
             self._shared.runs[tid] = run
-        outer.backing_fds.note_exit()
+        outer.note_exit()
         job.start(self._poller, process.pid)

@@ -246,7 +246,7 @@ class Supervisor(Poller):
         if self._tracing:
             self._tracing.executed(former, thread)
         run.core.note_birth(thread.tid)
-        run.backing_fds.note_exit()
+        run.note_exit()
         return thread
 
     def _ended(self, event: os.waitid_result) -> None:
@@ -258,7 +258,7 @@ class Supervisor(Poller):
             thread = run.threads.forget(tid)
             if thread and tid == thread.process.pid:
                 thread.process.end()
-                run.backing_fds.note_exit()
+                run.note_exit()
                 killed = event.si_code == os.CLD_KILLED and event.si_status == signal.SIGKILL
                 self._process_ended(self.jobs[run], tid, killed)
         if self.jobs:

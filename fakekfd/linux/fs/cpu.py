@@ -1,7 +1,7 @@
 """/sys/devices/system/cpu and node, and /proc/cpuinfo and meminfo."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from fakekfd.linux.fs.entries import Children, Directory, directory, link
@@ -73,13 +73,14 @@ def _one_cpu(state: State, thread: Thread) -> Children:
     }
 
 
-def _cpu_set(mask_name: str, list_name: str, cpus: Sequence[int], cpu: Cpu) -> Children:
-    return {mask_name: cpu_mask(cpus, cpu.threads), list_name: cpu_list(cpus)}
+@lru_cache(64)  # hundreds of CPUs show the same few sets
+def _cpu_set(mask_name: str, list_name: str, cpus: tuple[int, ...], total: int) -> Children:
+    return {mask_name: cpu_mask(cpus, total), list_name: cpu_list(cpus)}
 
 
 def _topology(state: State, thread: Thread) -> Children:
     cpu = state.profile.document.cpu
-    package = [number for node in state.numa if node.socket == thread.node.socket for number in node.cpus]
+    package = tuple(each for node in state.numa if node.socket == thread.node.socket for each in node.cpus)
     sets = {"thread_siblings": thread.siblings, "core_siblings": package}
     if state.era.cpu_die_files:
         sets |= {"core_cpus": thread.siblings, "package_cpus": package, "die_cpus": package}
@@ -90,14 +91,14 @@ def _topology(state: State, thread: Thread) -> Children:
         **{
             key: text
             for name, cpus in sets.items()
-            for key, text in _cpu_set(name, f"{name}_list", cpus, cpu).items()
+            for key, text in _cpu_set(name, f"{name}_list", cpus, cpu.threads).items()
         },
     }
 
 
 def _caches(cpu: Cpu, thread: Thread) -> Iterator[Directory]:
     def entries(level: int, kind: str, kib: int) -> Children:
-        ways = 16 if level == 3 else 8
+        ways, sharers = (16, thread.node.cpus) if level == 3 else (8, thread.siblings)
         return {
             "id": f"{thread.node.number if level == 3 else thread.siblings[0]}\n",
             "level": f"{level}\n",
@@ -107,9 +108,7 @@ def _caches(cpu: Cpu, thread: Thread) -> Iterator[Directory]:
             "ways_of_associativity": f"{ways}\n",
             "number_of_sets": f"{kib * 1024 // _LINE_BYTES // ways}\n",
             "physical_line_partition": "1\n",
-            **_cpu_set(
-                "shared_cpu_map", "shared_cpu_list", thread.node.cpus if level == 3 else thread.siblings, cpu
-            ),
+            **_cpu_set("shared_cpu_map", "shared_cpu_list", sharers, cpu.threads),
         }
 
     caches = (
@@ -136,7 +135,7 @@ def _one_node(state: State, node: NumaNode) -> Children:
     return {
         **core_entries(path, "/sys/bus/node", {}),
         **links_to(path, (f"{CPUS}/cpu{number}" for number in node.cpus)),
-        **_cpu_set("cpumap", "cpulist", node.cpus, state.profile.document.cpu),
+        **_cpu_set("cpumap", "cpulist", node.cpus, state.profile.document.cpu.threads),
         "distance": " ".join(map(str, node.distances)) + "\n",
         "meminfo": "".join(
             f"Node {node.number} {name:<16}{size >> 10:8} kB\n" for name, size in sizes.items()

@@ -103,8 +103,7 @@ class Directory:
     @property
     def children(self) -> dict[str, Entry]:
         if self._all is None:
-            names = [name for number in range(len(self._parts)) for name in self._part(number)]
-            self._all = {name: entry for name in names if (entry := self.child(name))}
+            self._all = self._gather()
         return self._all
 
     def count_directories(self) -> int:
@@ -113,6 +112,16 @@ class Directory:
     def forget(self) -> None:
         """Free what has been made. It is made again when it is asked for."""
         self._built, self._made, self._all = {}, {}, None
+
+    def _gather(self) -> dict[str, Entry]:
+        made, found = self._made, {}
+        for number in range(len(self._parts)):
+            for name, raw in self._part(number).items():
+                if raw is not None:
+                    found[name] = made.setdefault(
+                        name, constant(raw) if isinstance(raw, (str, bytes)) else raw
+                    )
+        return found
 
     def _part(self, number: int) -> Children:
         if number not in self._built:
@@ -126,7 +135,7 @@ class Numbered(Directory):
     __slots__ = ("_count", "_subdirectory")
 
     def __init__(self, count: Callable[[], int], subdirectory: Callable[[int], Directory]) -> None:
-        super().__init__(lambda: dict.fromkeys(map(str, range(count()))))  # only the names, for a listing
+        super().__init__()
         self._count, self._subdirectory = count, subdirectory
 
     def child(self, name: str) -> Entry | None:
@@ -140,6 +149,13 @@ class Numbered(Directory):
 
     def count_directories(self) -> int:
         return self._count()
+
+    def _gather(self) -> dict[str, Entry]:
+        made, names = self._made, map(str, range(self._count()))
+        return {
+            name: made.get(name) or made.setdefault(name, self._subdirectory(number))
+            for number, name in enumerate(names)
+        }
 
 
 class Current(Directory):

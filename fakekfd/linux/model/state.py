@@ -1,6 +1,7 @@
 """Everything a booted machine knows. Immutable and picklable: a change makes a new State."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from fakekfd.linux.model.eras import Era
@@ -29,8 +30,8 @@ class NumaNode(NamedTuple):
     distances: tuple[int, ...]
 
     @property
-    def cpus(self) -> list[int]:
-        return sorted(cpu for core in self.cores for cpu in core)
+    def cpus(self) -> tuple[int, ...]:
+        return tuple(sorted(chain.from_iterable(self.cores)))
 
 
 class Port(NamedTuple):

@@ -60,8 +60,11 @@ def existing(live: Live, resolved: ResolvedPath) -> Entry:
 
 @lru_cache(64)
 def inode_number(path: str) -> int:
-    name = os.fsencode(path)
-    return _FIRST_INODE | (crc32(name[::-1]) & 0xFFFF) << 32 | crc32(name)
+    return inode_of_bytes(os.fsencode(path))
+
+
+def inode_of_bytes(path: bytes) -> int:
+    return _FIRST_INODE | (crc32(path[::-1]) & 0xFFFF) << 32 | crc32(path)
 
 
 def status(live: Live, resolved: ResolvedPath) -> Status:

@@ -13,9 +13,10 @@ from fakekfd.frontends.sandbox import seccomp
 from fakekfd.frontends.sandbox.arch import ARCH
 from fakekfd.frontends.sandbox.call import Answer, Call, Step, checked, signed
 from fakekfd.frontends.sandbox.procfs import link_of
-from fakekfd.frontends.sandbox.ptrace import last_error, libc
+from fakekfd.frontends.sandbox.ptrace import libc
 from fakekfd.frontends.sandbox.seccomp import CLOSE_WATCHED, STANDARD_STREAMS, WATCHED
 from fakekfd.frontends.sandbox.view import AT_FDCWD
+from fakekfd.hostos import anonymous_file
 from fakekfd.linux.vfs.files import OpenFile
 from fakekfd.linux.vfs.seals import prepare_backing
 
@@ -32,9 +33,7 @@ ON_WATCHED: seccomp.Positions = {
 }
 
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
-_MEMFD_CREATE, _PIDFD_OPEN, _PIDFD_GETFD = map(
-    ARCH.numbers.get, ("memfd_create", "pidfd_open", "pidfd_getfd")
-)
+_PIDFD_OPEN, _PIDFD_GETFD = ARCH.numbers["pidfd_open"], ARCH.numbers["pidfd_getfd"]
 _MESSAGE = Struct("32x2Q8x")  # struct msghdr, with only its control buffer
 _RIGHTS = Struct("16xi4x")  # a struct cmsghdr with one descriptor
 _CROWDED = WATCHED.start // 2  # a process with this many descriptors may reach the watched ones by itself
@@ -47,9 +46,7 @@ def give(call: Call, file: OpenFile, close_on_exec: bool) -> Answer:
         number = _free_number(call, file, 0) if file.watched else None
         if number or not file.watched:
             name = call.run.backing_fds.new_name()
-            backing_fd = libc.syscall(_MEMFD_CREATE, name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-            if backing_fd < 0:
-                raise last_error()
+            backing_fd = anonymous_file(name, sealable=True)
             try:
                 prepare_backing(file, backing_fd)
                 call.run.backing_fds.add(file, name)

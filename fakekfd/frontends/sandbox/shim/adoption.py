@@ -3,7 +3,7 @@
 import os
 import stat
 
-from fakekfd.frontends.sandbox.shim.cache import DIRENT
+from fakekfd.frontends.sandbox.shim.table import DIRENT
 from fakekfd.linux.fs.entries import Directory, File
 from fakekfd.linux.fs.namei import ResolvedPath
 from fakekfd.linux.live import Live

@@ -5,10 +5,11 @@ machine keeps its shape. Those in a Current directory last for one State, and no
 """
 
 import os
-import stat
 from contextlib import suppress
+from functools import lru_cache
 from itertools import count
-from struct import Struct
+from stat import S_IFDIR, S_IFREG, S_IROTH
+from typing import cast
 
 from fakekfd.frontends.sandbox.arch import ARCH
 from fakekfd.frontends.sandbox.shim import table
@@ -29,15 +30,17 @@ from fakekfd.linux.live import Live
 from fakekfd.linux.model.state import State
 from fakekfd.linux.vfs.backing_fds import POLL_PROXY
 from fakekfd.linux.vfs.host import RealHost
-from fakekfd.linux.vfs.stat import KERNEL_DIRECTORIES, inode_number, status
+from fakekfd.linux.vfs.stat import KERNEL_DIRECTORIES, inode_number, inode_of_bytes, status
 
 _MOST_HOST_NAMES = 256  # of one directory, since the shim tries each in turn
 _MOST_DEVICES = 1000
 _MOST_NODES = 500_000
 _FEW = 16  # a directory with more entries gets no texts in advance
 _MOST_LINKS = 8
-DIRENT = Struct("=QqHB")
+_DIRECTORY_MODE = S_IFDIR | Directory.mode
+_FILES = {File}
 
+_encoded = lru_cache(256)(os.fsencode)
 _generations = count(int.from_bytes(os.urandom(3), "little") + 1)
 
 
@@ -200,7 +203,7 @@ class Cache:
 
     def _text(self, file: File) -> int:
         """A subclass of File may follow the clock. An empty text could not show that it has been read."""
-        if type(file) is File and not file.effect and file.mode & stat.S_IROTH:
+        if type(file) is File and not file.effect and file.mode & S_IROTH:
             try:
                 text = file.read()
             except OSError:
@@ -218,10 +221,8 @@ class Cache:
         if directory is node or (directory.misses > 1 and not directory.epoch):
             self._fill(directory)
         above = directory.parent
-        if above and not above.epoch and len(above.children) > 1 and directory.path[-1].isdecimal():
-            entry = above.entry
-            if isinstance(entry, Numbered) or (type(entry) is Directory and len(entry.children) <= _FEW):
-                self._fill_below(above)
+        if above and not above.epoch and len(above.children) > 1 and _is_in_a_row(above, directory.path):
+            self._fill_below(above)
 
     def _add_text(self, node: _Node) -> None:
         if isinstance(node.entry, File) and not node.has_data:
@@ -238,10 +239,18 @@ class Cache:
             if name in node.children:
                 if is_small:
                     self._add_text(node.children[name])
+            elif type(entry) is Directory and _is_in_a_row(node, name) and _has_only_files(entry):
+                self._append_whole(node, name, entry)
             elif not isinstance(entry, Current | Overlay | DeviceNode):
                 self._append(node, name, entry, 0, is_small)
+        path = os.fsencode(f"{node.path}/")
+        listed = [
+            (encoded := os.fsencode(name), inode_of_bytes(path + encoded), children[name].file_type)
+            for name in names_in(directory)
+        ]
+        listing = table.records(node.inode, node.parent.inode if node.parent else 0, listed)
         self.table.link(node.offset + FIRST, node.first)
-        self.table.link(node.offset + DATA, self._listing(node, directory))
+        self.table.link(node.offset + DATA, self.table.add_data(listing))
         self.table.link(node.offset + LINKS, 2 + directory.count_directories())
 
     def _fill_below(self, node: _Node) -> None:
@@ -252,17 +261,33 @@ class Cache:
                 if not child.epoch and not isinstance(child.entry, Overlay):
                     self._fill(child)
 
-    def _listing(self, node: _Node, directory: Directory) -> int:
-        children, known = directory.children, node.children
-        records = [_record(b".", node.inode, stat.S_IFDIR, 1)]
-        records.append(_record(b"..", node.parent.inode if node.parent else 0, stat.S_IFDIR, 2))
-        for name in names_in(directory) if len(children) > 1 else children:
-            inode = known[name].inode if name in known else inode_number(f"{node.path}/{name}")
-            records.append(_record(os.fsencode(name), inode, children[name].file_type, len(records) + 1))
-        return self.table.add_data(b"".join(records))
+    def _append_whole(self, parent: _Node, name: str, directory: Directory) -> None:
+        """Most of a large machine is such directories, so Python keeps nothing of them.
+
+        A call that is still held there adds its path again, in front.
+        """
+        add_node, files = self.table.add_node, directory.children
+        path = os.fsencode(f"{parent.path}/{name}")
+        inode, first, listed = inode_of_bytes(path), 0, []
+        fields = (inode, parent.offset, parent.first, 0, 0, 0, 0, 2, _DIRECTORY_MODE, table.DIRECTORY)
+        offset = parent.first = add_node(path.rpartition(b"/")[2], *fields)
+        for each in names_in(directory) if len(files) > 1 else files:
+            file, encoded = cast("File", files[each]), _encoded(each)
+            number, text, mode = inode_of_bytes(path + b"/" + encoded), self._text(file), S_IFREG | file.mode
+            first = add_node(encoded, number, offset, first, 0, text, 0, file.size, 1, mode, table.REGULAR)
+            listed.append((encoded, number, S_IFREG))
+        self.table.set_contents(
+            offset, first, self.table.add_data(table.records(inode, parent.inode, listed))
+        )
+        directory.forget()
 
 
-def _record(name: bytes, inode: int, file_type: int, position: int) -> bytes:
-    """struct linux_dirent64."""
-    size = (DIRENT.size + len(name) + 8) & ~7
-    return (DIRENT.pack(inode, position, size, file_type >> 12) + name).ljust(size, b"\0")
+def _is_in_a_row(parent: _Node, name: str) -> bool:
+    entry = parent.entry
+    is_row = isinstance(entry, Numbered) or (type(entry) is Directory and len(entry.children) <= _FEW)
+    return is_row and name[-1].isdecimal()
+
+
+def _has_only_files(directory: Directory) -> bool:
+    children = directory.children
+    return len(children) <= _FEW and _FILES.issuperset(map(type, children.values()))

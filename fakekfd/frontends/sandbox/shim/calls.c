@@ -8,9 +8,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SMALLEST_PAGE = 4096, LONGEST_PATH = 4096, LONGEST_NAME = 249, SPARE_FDS = 32, VERDICTS = 64 };
+enum { SMALLEST_PAGE = 4096, LONGEST_PATH = 4096, LONGEST_NAME = 249, SPARE_FDS = 32, VERDICTS = 256 };
 // A backing file's mode. These match adoption.py.
 enum { FRESH = 0777, SOUGHT = 0707, ADOPTED = 0666 };
+enum { SHARED = 0 };  // a directory that may hold fake entries too. The host opens and describes it.
 #define STAMP (0x666BL << 32)  // and the generation: the seconds of that time
 
 // The kernel tries each page first, so that a bad pointer gets EFAULT from the real call and no crash.
@@ -23,6 +24,8 @@ static bool is_path(const char *path) {
     }
     return false;
 }
+
+static bool begin(struct view *view, const char *path) { return open_view(view) && path && is_path(path); }
 
 static long give(const struct view *view, void *out, const void *data, size_t length) {
     if (length < 4 || !out || !is_intact(view)) return UNKNOWN;
@@ -60,18 +63,27 @@ static const struct node *cached_file(struct view *view, int fd, struct stat *st
     return found > ON_HOST && (status->st_mode & 0777) != ADOPTED ? node_at(view, (uint32_t)found) : NULL;
 }
 
-// Where an open or working directory is. Asking /proc is slow, so ON_HOST is remembered until it is renamed.
+// Directories that are ON_HOST. Asking /proc is slow, so each is remembered until it is renamed.
+static uint64_t verdicts[VERDICTS];
+#define VERDICT(key) verdicts[((key) >> 32) % VERDICTS]
+
+static uint64_t key_of(const struct view *view, const struct stat *status) {
+    uint64_t key = view->generation, parts[] = {status->st_dev, status->st_ino, (uint64_t)status->st_ctim.tv_sec,
+                                                (uint64_t)status->st_ctim.tv_nsec};
+    for (size_t at = 0; at < 4; at++) key = (key ^ key >> 29 ^ parts[at]) * 0x9E3779B97F4A7C15;
+    return key;
+}
+
+static void remember(uint64_t key) { __atomic_store_n(&VERDICT(key), key, __ATOMIC_RELAXED); }
+
+// Where an open or working directory is.
 static long locate_directory(const struct view *view, int fd) {
-    static uint64_t verdicts[VERDICTS];
     struct stat status;
     long found = identify(view, fd, &status);
     if (found != ON_HOST) return found;
     if (!S_ISDIR(status.st_mode)) return UNKNOWN;
-    uint64_t key = view->generation, parts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_ctim.tv_sec,
-                                                (uint64_t)status.st_ctim.tv_nsec};
-    for (size_t at = 0; at < 4; at++) key = (key ^ key >> 29 ^ parts[at]) * 0x9E3779B97F4A7C15;
-    uint64_t *verdict = &verdicts[(key >> 32) % VERDICTS];
-    if (LOAD(*verdict) == key) return ON_HOST;
+    uint64_t key = key_of(view, &status);
+    if (LOAD(VERDICT(key)) == key) return ON_HOST;
     char name[40], path[512], *start = name + sizeof name;
     *--start = 0;
     start = fd == AT_FDCWD ? PREPEND(start, "cwd") : PREPEND(prepend_number(start, (unsigned)fd, 10), "fd/");
@@ -79,41 +91,70 @@ static long locate_directory(const struct view *view, int fd) {
     if (length <= 0 || *path != '/') return UNKNOWN;
     path[length] = 0;
     found = walk(view, 0, path, false);
-    if (found == ON_HOST && is_intact(view)) __atomic_store_n(verdict, key, __ATOMIC_RELAXED);
+    if (found == ON_HOST && is_intact(view)) remember(key);
     const struct node *node = found > ON_HOST ? node_at(view, (uint32_t)found) : NULL;
     return found == ON_HOST || (node && node->kind == OVERLAY) ? found : UNKNOWN;
 }
 
-// Whether the host's walk stays on the host: any link or `..` could lead back into the machine.
-// With `for_open` it must also end at a file whose open cannot block.
-static bool stays_on_host(int directory, const char *path, bool follow, bool for_open) {
-    bool is_one_name = true;
-    for (const char *at = path; *at; at++) {
-        if ((at == path || at[-1] == '/') && at[0] == '.' && at[1] == '.' && (!at[2] || at[2] == '/')) return false;
-        is_one_name &= *at != '/';
-    }
-    if (is_one_name && !follow && !for_open) return true;
-    struct stat status;
-    struct open_how how = {O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW), 0, RESOLVE_NO_SYMLINKS};
+static bool has_dot_dot(const char *path) {
+    for (const char *at = path; *at; at++)
+        if ((at == path || at[-1] == '/') && at[0] == '.' && at[1] == '.' && (!at[2] || at[2] == '/')) return true;
+    return false;
+}
+
+static bool is_one_name(const char *path) {
+    while (*path && *path != '/') path++;
+    return !*path;
+}
+
+// What openat gives, unless the path has a link, which could lead back into the machine.
+static long open_without_links(int directory, const char *path, int flags) {
+    struct open_how how = {(unsigned)flags, 0, RESOLVE_NO_SYMLINKS};
     long fd = PASS(openat2, directory, path, &how, sizeof how);
-    if (fd < 0) return fd == -ENOENT || fd == -ENOTDIR;
+    return fd >= 0 || fd == -ENOENT || fd == -ENOTDIR ? fd : UNKNOWN;
+}
+
+// Whether the host's walk stays on the host. With `for_open` it must also end at a file whose open cannot block.
+static bool stays_on_host(int directory, const char *path, bool follow, bool for_open) {
+    if (is_one_name(path) && !follow && !for_open) return true;
+    struct stat status;
+    long fd = open_without_links(directory, path, O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
+    if (fd < 0) return fd != UNKNOWN;
     bool stays = !for_open || (!PASS(fstat, fd, &status) && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)));
     PASS(close, fd);
     return stays;
 }
 
-// A fake node's offset, ON_HOST or UNKNOWN.
-static long locate(struct view *view, int directory, const char *path, int flags, bool for_open) {
-    struct stat status;
-    if (!open_view(view) || !path || !is_path(path)) return UNKNOWN;
-    if (!*path) return flags & AT_EMPTY_PATH && directory >= 0 ? identify(view, directory, &status) : UNKNOWN;
-    bool follow = !(flags & AT_SYMLINK_NOFOLLOW);
+// A fake node's offset, UNKNOWN, or where a path leads if the host has no link on it: ON_HOST or SHARED.
+static long locate_by_names(struct view *view, int directory, const char *path, bool follow) {
     long found = *path == '/' ? 0 : locate_directory(view, directory);
+    if (found == ON_HOST && is_same(path, "..", 3)) return is_intact(view) ? SHARED : UNKNOWN;
     if (found != ON_HOST && found != UNKNOWN) found = walk(view, (uint32_t)found, path, follow);
     const struct node *node = found > ON_HOST ? node_at(view, (uint32_t)found) : NULL;
     if (node && node->kind != OVERLAY) return found;
-    return (node || found == ON_HOST) && is_intact(view) && stays_on_host(directory, path, follow, for_open) ? ON_HOST
-                                                                                                            : UNKNOWN;
+    if (!(node || found == ON_HOST) || !is_intact(view) || has_dot_dot(path)) return UNKNOWN;
+    return node ? SHARED : ON_HOST;
+}
+
+static bool is_hosts(long found) { return found == ON_HOST || found == SHARED; }
+
+// A fake node's offset, ON_HOST or UNKNOWN.
+static long locate(struct view *view, int directory, const char *path, int flags) {
+    struct stat status;
+    if (!*path) return flags & AT_EMPTY_PATH && directory >= 0 ? identify(view, directory, &status) : UNKNOWN;
+    bool follow = !(flags & AT_SYMLINK_NOFOLLOW);
+    long found = locate_by_names(view, directory, path, follow);
+    if (!is_hosts(found)) return found;
+    return stays_on_host(directory, path, follow, false) ? ON_HOST : UNKNOWN;
+}
+
+static long open_on_host(const struct view *view, int directory, const char *path, int flags, long found) {
+    if (!(flags & O_DIRECTORY))
+        return stays_on_host(directory, path, !(flags & O_NOFOLLOW), true) ? PASS(openat, directory, path, flags) : UNKNOWN;
+    struct stat status;
+    long fd = open_without_links(directory, path, flags);
+    if (fd >= 0 && found == ON_HOST && !PASS(fstat, fd, &status)) remember(key_of(view, &status));
+    return fd;
 }
 
 // Above END_FD the supervisor puts descriptors, replacing what is there. So threads must never race up to it.
@@ -136,9 +177,10 @@ static long new_backing_file(const struct view *view, uint32_t offset, const str
 long answer_open(int directory, const char *path, int flags) {
     struct view view;
     if (flags & ~(O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | O_DIRECTORY)) return UNKNOWN;
-    long found = locate(&view, directory, path, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0, !(flags & O_DIRECTORY));
-    if (found <= ON_HOST) return found == ON_HOST ? PASS(openat, directory, path, flags) : UNKNOWN;
-    const struct node *node = node_at(&view, (uint32_t)found);
+    if (!begin(&view, path) || !*path) return UNKNOWN;
+    long found = locate_by_names(&view, directory, path, !(flags & O_NOFOLLOW));
+    if (is_hosts(found)) return open_on_host(&view, directory, path, flags, found);
+    const struct node *node = found == UNKNOWN ? NULL : node_at(&view, (uint32_t)found);
     uint32_t length;
     const char *text = node ? data_of(&view, node, &length) : NULL;
     if (!text || (node->kind != DIRECTORY && (node->kind != REGULAR || flags & O_DIRECTORY))) return UNKNOWN;
@@ -184,21 +226,22 @@ long answer_fstat(int fd, struct stat *out) {
 long answer_stat(int directory, const char *path, struct stat *out, int flags) {
     struct view view;
     struct stat status;
-    if (flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) || !open_view(&view)) return UNKNOWN;
-    if (flags & AT_EMPTY_PATH && path && is_path(path) && !*path) return answer_fstat(directory, out);
-    long found = locate(&view, directory, path, flags, false);
+    if (flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) || !begin(&view, path)) return UNKNOWN;
+    if (flags & AT_EMPTY_PATH && !*path) return answer_fstat(directory, out);
+    long found = locate(&view, directory, path, flags);
     if (found == ON_HOST) return PASS(newfstatat, directory, path, out, flags);
     return describe(&view, found, &status) && give(&view, out, &status, sizeof status) > 0 ? 0 : UNKNOWN;
 }
 
 long answer_statx(int directory, const char *path, int flags, unsigned mask, void *out) {
     struct view view;
-    return locate(&view, directory, path, flags, false) == ON_HOST ? PASS(statx, directory, path, flags, mask, out) : UNKNOWN;
+    if (!begin(&view, path) || locate(&view, directory, path, flags) != ON_HOST) return UNKNOWN;
+    return PASS(statx, directory, path, flags, mask, out);
 }
 
 long answer_access(int directory, const char *path, int wanted, int flags) {
     struct view view;
-    long found = flags & ~AT_EACCESS ? UNKNOWN : locate(&view, directory, path, 0, false);
+    long found = flags & ~AT_EACCESS || !begin(&view, path) ? UNKNOWN : locate(&view, directory, path, 0);
     if (found == ON_HOST) {
         long result = PASS(faccessat2, directory, path, wanted, flags);
         return result == -ENOSYS || result == -EPERM ? UNKNOWN : result;  // libc has ways around both
@@ -209,7 +252,7 @@ long answer_access(int directory, const char *path, int wanted, int flags) {
 
 long answer_readlink(int directory, const char *path, char *out, size_t room) {
     struct view view;
-    long found = locate(&view, directory, path, AT_SYMLINK_NOFOLLOW, false);
+    long found = begin(&view, path) ? locate(&view, directory, path, AT_SYMLINK_NOFOLLOW) : UNKNOWN;
     if (found <= ON_HOST) return found == ON_HOST ? PASS(readlinkat, directory, path, out, room) : UNKNOWN;
     const struct node *node = node_at(&view, (uint32_t)found);
     if (!node || (int)room <= 0) return UNKNOWN;

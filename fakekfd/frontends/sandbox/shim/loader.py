@@ -13,7 +13,7 @@ from fakekfd.frontends.sandbox.calls.table import numbered
 from fakekfd.frontends.sandbox.procfs import Unreadable
 from fakekfd.frontends.sandbox.shim.availability import LIBRARY, PRELOAD_LIST
 from fakekfd.frontends.sandbox.shim.cache import Cache
-from fakekfd.frontends.sandbox.shim.table import nameless_file
+from fakekfd.hostos import anonymous_file
 from fakekfd.linux.fs.entries import DeviceNode
 from fakekfd.linux.fs.namei import ResolvedPath
 from fakekfd.linux.vfs.files import OpenFile
@@ -76,7 +76,7 @@ class Shim:
             call.listener.reply(0)
             return True
         if path == PRELOAD_LIST:
-            descriptor = nameless_file(b"ld.so.preload")
+            descriptor = anonymous_file("ld.so.preload")
             os.write(descriptor, os.fsencode(LIBRARY))
         elif path == LIBRARY and opens:  # the program's user may have no right to open it
             descriptor, call.thread.process.awaits_shim = os.open(LIBRARY, os.O_RDONLY), False

@@ -2,24 +2,28 @@
 
 import mmap
 import os
+from collections.abc import Iterable
+from stat import S_IFDIR
 from struct import Struct
 
-from fakekfd.frontends.sandbox.ptrace import last_error, libc
+from fakekfd.hostos import anonymous_file
 
 HOST, OVERLAY, DIRECTORY, REGULAR, LINK, CURRENT = range(1, 7)
 TABLE_BYTES, LONGEST_DATA = 1 << 27, 1 << 20
 GENERATION, EPOCH, ROOT, SHAPE, SEEN = range(0, 20, 4)  # offsets in the header
 DEVICES = 48
 FIRST, DATA, LINKS = 16, 20, 32  # offsets in a node
+DIRENT = Struct("=QqHB")  # struct linux_dirent64, up to its name
 
 _HEADER_BYTES = 1 << 16
 _BACKING, _BACKING_AT, _STATUS_AT = Struct("2Q"), 32, 56
-_NODE = Struct(
-    "Q7IH2B"
-)  # inode, parent, next, first, data, epoch, size, links, mode, kind, the name's length
+# inode, parent, next, first, data, epoch, size, links, mode, kind, the name's length
+_NODE, _CONTENTS = Struct("Q7IH2B"), Struct("2I")
+_DOTS = Struct("Q16sQ16s")
+_DOT, _DOT_DOT = (DIRENT.pack(0, len(name), 24, S_IFDIR >> 12)[8:] + name for name in (b".", b".."))
+_ENDINGS = [bytes(8 - (DIRENT.size + length) % 8) for length in range(8)]
 _PADDING = [bytes(-length % 8) for length in range(8)]
 _NO_JOURNAL = b"\xff" * 8
-_MFD_CLOEXEC = 1
 
 
 class Full(Exception):
@@ -30,14 +34,14 @@ class Table:
     """Nodes and data are only appended. Each becomes visible when a word that leads to it is published."""
 
     def __init__(self, proxy_device: int) -> None:
-        self.descriptor = nameless_file(b"fakekfd-table")
+        self.descriptor = anonymous_file("fakekfd-table")
         os.ftruncate(self.descriptor, TABLE_BYTES + 2 * LONGEST_DATA)
         self._memory = mmap.mmap(self.descriptor, TABLE_BYTES)
         self._words = memoryview(self._memory).cast("I")
         _BACKING.pack_into(self._memory, _BACKING_AT, os.fstat(self.descriptor).st_dev, proxy_device)
         self.set_seen(_NO_JOURNAL)
-        self._written = self._end = _HEADER_BYTES
-        self._pending: list[bytes] = []
+        self._written = _HEADER_BYTES
+        self._pending = bytearray()
         self._links: list[tuple[int, int]] = []
 
     def link(self, offset: int, value: int) -> None:
@@ -47,8 +51,8 @@ class Table:
     def publish(self) -> None:
         """What was appended is written first, by a system call, which also orders the two on Arm."""
         if self._pending:
-            os.pwrite(self.descriptor, b"".join(self._pending), self._written)
-            self._pending, self._written = [], self._end
+            self._written += os.pwrite(self.descriptor, self._pending, self._written)
+            self._pending.clear()
         for index, value in self._links:
             self._words[index] = value
         self._links.clear()
@@ -68,17 +72,21 @@ class Table:
         """`fields` are those of struct node, up to its kind."""
         return self._append(_NODE.pack(*fields, len(name)) + name)
 
+    def set_contents(self, directory: int, first: int, listing: int) -> None:
+        """Of a node that has not been published yet."""
+        _CONTENTS.pack_into(self._pending, directory - self._written + FIRST, first, listing)
+
     def add_data(self, data: bytes) -> int:
         return self._append(len(data).to_bytes(4, "little") + data) if len(data) < LONGEST_DATA else 0
 
     def empty(self) -> None:
         """The shim is off until a new generation is stored."""
-        self._pending, self._links = [], []
+        self._pending, self._links = bytearray(), []
         self.store(GENERATION, 0)
         self.store(ROOT, 0)
         if self._written > _HEADER_BYTES:
             self._memory.madvise(mmap.MADV_REMOVE, _HEADER_BYTES, TABLE_BYTES - _HEADER_BYTES)
-        self._written = self._end = _HEADER_BYTES
+        self._written = _HEADER_BYTES
 
     def close(self) -> None:
         self.empty()
@@ -87,17 +95,18 @@ class Table:
         os.close(self.descriptor)
 
     def _append(self, record: bytes) -> int:
-        offset = self._end
-        record += _PADDING[len(record) & 7]
-        if offset + len(record) > TABLE_BYTES:
+        pending, size = self._pending, len(record)
+        if (offset := self._written + len(pending)) + size > TABLE_BYTES:
             raise Full
-        self._end += len(record)
-        self._pending.append(record)
+        pending += record + _PADDING[size & 7]
         return offset
 
 
-def nameless_file(name: bytes) -> int:
-    """Some builds of Python lack os.memfd_create."""
-    if (descriptor := int(libc.memfd_create(name, _MFD_CLOEXEC))) < 0:
-        raise last_error()
-    return descriptor
+def records(inode: int, parent_inode: int, entries: Iterable[tuple[bytes, int, int]]) -> bytes:
+    """A directory's listing, of entries with a name, an inode and a file type."""
+    listing = _DOTS.pack(inode, _DOT, parent_inode, _DOT_DOT)
+    rest = [
+        DIRENT.pack(number, position, len(name) + 27 & ~7, kind >> 12) + name + _ENDINGS[len(name) & 7]
+        for position, (name, number, kind) in enumerate(entries, 3)
+    ]
+    return listing + b"".join(rest)
