@@ -173,6 +173,29 @@ def test_ways_around_the_supervisor_are_closed():
     assert failure(syscall, "delete_module", b"no-such-module", 0) == "EPERM"
 
 
+@pytest.mark.exhaustive
+@inside()
+def test_hundreds_of_gpu_users_that_end_together_are_all_freed():
+    """With so many descriptors to look through, the supervisor puts some of its looks off."""
+    (go, hold), (heard, ready), users = os.pipe(), os.pipe(), "/sys/class/kfd/kfd/proc"
+    for _ in range(200):
+        os.dup(go)
+    for _ in range(300):
+        if not os.fork():
+            os.close(hold)
+            os.open("/dev/kfd", os.O_RDWR)
+            os.write(ready, b"x")
+            os._exit(len(os.read(go, 1)))
+        os.read(heard, 1)
+    assert len(os.listdir(users)) == 300
+    os.close(hold)
+    assert {os.wait()[1] for _ in range(300)} == {0}
+    for _ in range(600 * SLOWDOWN):
+        if os.listdir(users):
+            time.sleep(0.05)
+    assert os.listdir(users) == []
+
+
 def test_a_32_bit_program_is_stopped_rather_than_shown_the_host(tmp_path):
     cpu, flags, code = EXIT_7[os.uname().machine]
     base, code_at = 0x10000, 52 + 32

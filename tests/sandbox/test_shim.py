@@ -75,6 +75,7 @@ def count_held(host_directory):
         "the host's file": lambda: read(f"{host_directory}/file"),
         "the host's listing": lambda: os.listdir(host_directory),
         "the host's relative stat": lambda: os.stat("file", dir_fd=parent),
+        "the host's parent": lambda: os.close(os.open("..", os.O_DIRECTORY, dir_fd=parent)),
     }
     print(json.dumps({name: waits(work) for name, work in works.items()}))
 
@@ -136,6 +137,38 @@ def test_bad_pointers_shared_positions_and_cancellation(compiler, program, monke
     assert on == off
     assert on.count("Bad address") >= 8 and "read(0, text, 7): 7" in on
     assert compiler != "gcc" or "cancels(open(FILE_, O_RDONLY)): 1" in on
+
+
+def test_a_held_call_in_a_directory_that_was_added_whole_changes_nothing(monkeypatch):
+    """stat(1) uses statx, which is always held."""
+    caches = f"{TOPOLOGY}/nodes/1/caches"
+    script = f"""for round in 1 2; do
+        find {caches} -printf '%p %y %m %n %s %i\\n'; cat {caches}/*/properties {caches}/7/../8/properties
+        stat -c '%n %h %i' {caches}/7 {caches}/8/properties {caches}/9/absent 2>&1; ls -ai {caches}/7
+    done"""
+    on, off = with_and_without(monkeypatch, B550, script)
+    assert on == off and on.count("sibling_map") > 100 and "No such file" in on
+
+
+def open_directories(top):
+    def nodes(path, start=None):
+        return sorted(os.listdir(os.open(path, os.O_DIRECTORY, dir_fd=start)))
+
+    for _ in range(3):
+        here = os.open(top, os.O_DIRECTORY)
+        assert nodes(f"{top}/link/nodes") == nodes("link/nodes", here) == ["0", "1"]
+        assert failure(os.open, "link", os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=here) == "ENOTDIR"
+        assert failure(os.open, "absent", os.O_DIRECTORY, dir_fd=here) == "ENOENT"
+        for _ in range(top.count("/")):
+            here = os.open("..", os.O_DIRECTORY, dir_fd=here)
+        for name in TOPOLOGY.split("/")[1:]:
+            here = os.open(name, os.O_DIRECTORY, dir_fd=here)
+        print(nodes("nodes", here))
+
+
+def test_the_hosts_links_and_parents_lead_into_the_machine(tmp_path):
+    (tmp_path / "link").symlink_to(TOPOLOGY)
+    assert output(B550, python_running(open_directories, str(tmp_path))) == "['0', '1']\n" * 3
 
 
 def serve():

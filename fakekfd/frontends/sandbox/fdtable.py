@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from time import monotonic
+from time import monotonic, thread_time
 
 from fakekfd.frontends.sandbox.procfs import Unreadable, link_of, position_and_flags
 from fakekfd.frontends.sandbox.support import proc_fields
@@ -19,7 +19,7 @@ from fakekfd.linux.vfs.files import OpenFile
 from fakekfd.linux.vfs.host import read_small
 
 _FIRST_SWEEP = 1024
-_SLOW_SWEEP = 0.05  # seconds
+_SLOW_SWEEP = 0.05  # seconds of CPU time
 _SHIMS = "/memfd:fakekfd:"
 
 _numbers = count()  # one supervisor may serve several machines
@@ -93,11 +93,11 @@ class BackingFds:
             self.work()
 
     def work(self) -> None:
-        if self.deadline is not None and (start := monotonic()) >= self.deadline:
-            self.deadline = None
+        if self.deadline is not None and monotonic() >= self.deadline:
+            self.deadline, start = None, thread_time()
             self.sweep()
-            took = monotonic() - start
-            self._rested_at = start + 4 * took if took > _SLOW_SWEEP else 0.0
+            took = thread_time() - start
+            self._rested_at = monotonic() + 3 * took if took > _SLOW_SWEEP else 0.0
 
     def note_lock(self, file: OpenFile) -> None:
         """A lock is about to be tried. Most files' closes are not held, so first look for those."""
