@@ -3,8 +3,9 @@
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 
-from tests.benchmarks.measuring import TOOLS, TOPOLOGY, Comparison, job, side_by_side
+from tests.benchmarks.measuring import TOOLS, TOPOLOGY, Comparison, in_pairs, job, seconds_of
 from tests.benchmarks.released import RELEASE, checkout_bin, released_bin
 
 ROCMINFO = ["env", f"LD_LIBRARY_PATH={TOOLS}/rocm-6.3.3/lib", "rocminfo"]
@@ -21,15 +22,20 @@ def comparisons() -> Iterator[Comparison]:
         ("rocm-smi 7.0.2", SMI, "mi300x-8-cpx", 5),
         ("`grep -r` over the topology", ["grep", "-r", "-c", ".", TOPOLOGY], "mi300x-8-cpx", 8),
     ):
-        seconds = side_by_side(_on(ours, machine, command), _on(released_bin(), machine, command), 2)
-        yield Comparison(f"{name}, `{machine}`", RELEASE, *seconds, "s", 1 / gain)
-    seconds = side_by_side(_on(ours, "rx580", FIND), job(FIND), 5)
-    yield Comparison("`find` over the host's /usr", "No sandbox", *seconds, "s", 2)
-    seconds = side_by_side(_on(ours, "b550-3gpu", ["rocminfo"]), job([ours / "python", "-c", "pass"]), 15)
-    yield Comparison("Debian's rocminfo, `b550-3gpu`", "`python -c pass`", *seconds, "s", 15)
-    without = job(["env", "FAKEKFD_SANDBOX=noshim", ours / "fakekfd", "run", "rx580", "--", "true"])
-    seconds = side_by_side(job(["env", ours / "fakekfd", "run", "rx580", "--", "true"]), without, 25)
-    yield Comparison("Start-up with the shim", "Without it", *seconds, "s", 1.1)
+        jobs = _on(ours, machine, command), _on(released_bin(), machine, command)
+        yield _compared(f"{name}, `{machine}`", RELEASE, *jobs, rounds=5, target=1 / gain)
+    jobs = _on(ours, "rx580", FIND), job(FIND)
+    yield _compared("`find` over the host's /usr", "No sandbox", *jobs, rounds=9, target=2)
+    jobs = _on(ours, "b550-3gpu", ["rocminfo"]), job([ours / "python", "-c", "pass"])
+    yield _compared("Debian's rocminfo, `b550-3gpu`", "`python -c pass`", *jobs, rounds=41, target=15)
+    start = [ours / "fakekfd", "run", "rx580", "--", "true"]
+    jobs = job(["env", *start]), job(["env", "FAKEKFD_SANDBOX=noshim", *start])
+    yield _compared("Start-up with the shim", "Without it", *jobs, rounds=41, target=1.1)
+
+
+def _compared(work, baseline, ours, theirs, rounds, target):
+    own, other, ratio = in_pairs(partial(seconds_of, ours), partial(seconds_of, theirs), rounds)
+    return Comparison(work, baseline, own, other, "s", target, ratio)
 
 
 def _on(directory, machine, command):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from fakekfd.linux.fs.entries import Children, Directory, directory, link
+from fakekfd.linux.fs.entries import Children, Directory, constant, directory, link
 from fakekfd.linux.fs.sysfs import core_entries, cpu_list, cpu_mask, links_to, writable
 from fakekfd.linux.model.state import NumaNode, State
 from fakekfd.profile.schema import Cpu
@@ -75,7 +75,7 @@ def _one_cpu(state: State, thread: Thread) -> Children:
 
 @lru_cache(64)  # hundreds of CPUs show the same few sets
 def _cpu_set(mask_name: str, list_name: str, cpus: tuple[int, ...], total: int) -> Children:
-    return {mask_name: cpu_mask(cpus, total), list_name: cpu_list(cpus)}
+    return {mask_name: constant(cpu_mask(cpus, total)), list_name: constant(cpu_list(cpus))}
 
 
 def _topology(state: State, thread: Thread) -> Children:
@@ -96,18 +96,27 @@ def _topology(state: State, thread: Thread) -> Children:
     }
 
 
+@lru_cache(16)
+def _geometry(level: int, kind: str, kib: int) -> Children:
+    ways = 16 if level == 3 else 8
+    values = {
+        "level": level,
+        "type": kind,
+        "size": f"{kib}K",
+        "coherency_line_size": _LINE_BYTES,
+        "ways_of_associativity": ways,
+        "number_of_sets": kib * 1024 // _LINE_BYTES // ways,
+        "physical_line_partition": 1,
+    }
+    return {name: constant(f"{value}\n") for name, value in values.items()}
+
+
 def _caches(cpu: Cpu, thread: Thread) -> Iterator[Directory]:
     def entries(level: int, kind: str, kib: int) -> Children:
-        ways, sharers = (16, thread.node.cpus) if level == 3 else (8, thread.siblings)
+        sharers = thread.node.cpus if level == 3 else thread.siblings
         return {
             "id": f"{thread.node.number if level == 3 else thread.siblings[0]}\n",
-            "level": f"{level}\n",
-            "type": f"{kind}\n",
-            "size": f"{kib}K\n",
-            "coherency_line_size": f"{_LINE_BYTES}\n",
-            "ways_of_associativity": f"{ways}\n",
-            "number_of_sets": f"{kib * 1024 // _LINE_BYTES // ways}\n",
-            "physical_line_partition": "1\n",
+            **_geometry(level, kind, kib),
             **_cpu_set("shared_cpu_map", "shared_cpu_list", sharers, cpu.threads),
         }
 

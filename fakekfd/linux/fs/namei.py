@@ -57,6 +57,7 @@ class Tree:
         self.root = root
         self._directories: dict[str, Directory] = {"": root}  # by their paths without links
         self._places: dict[tuple[str, bool], ResolvedPath] = {}  # fake ones, reached without asking the host
+        self._linked: dict[str, tuple[str, int]] = {}  # fake directories behind links: the path, and how many
         self._beyond: set[str] = set()  # directories of the host's that have nothing of the tree below them
 
     def resolve(
@@ -78,7 +79,11 @@ class Tree:
             return _on_host(path, diverted, 0)
         directories, links, asked_host = self._directories, 0, False
         here, directory, pending = path, None, []
-        if path.startswith("/sys/") and not visit:  # start from the nearest directory that is known
+        is_before_last = path.startswith("/sys/") and not visit
+        if is_before_last:  # start from the nearest directory that is known
+            if linked := self._linked.get(above):
+                (here, links), pending, is_before_last = linked, [name], False
+                directory = directories[here]
             while not directory:
                 here, _, name = here.rpartition("/")
                 pending.append(name)
@@ -91,6 +96,10 @@ class Tree:
             if visit:
                 visit(here)
             name = pending.pop()
+            if is_before_last and not pending:
+                is_before_last = False
+                if links and not asked_host and directory and not isinstance(directory, Overlay):
+                    self._note_linked(above, here, links)
             if not name or name == ".":
                 continue
             if name == "..":
@@ -145,6 +154,11 @@ class Tree:
         )
         resolved.entry = directory
         return resolved
+
+    def _note_linked(self, name: str, path: str, links: int) -> None:
+        if len(self._linked) > _MOST_REMEMBERED:
+            self._linked = {}
+        self._linked[name] = path, links
 
     def _found(self, key: tuple[str, bool] | None, path: str, entry: Entry, links: int) -> ResolvedPath:
         resolved = ResolvedPath(path)

@@ -3,7 +3,7 @@
 import errno
 import os
 import posix
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -58,7 +58,6 @@ def existing(live: Live, resolved: ResolvedPath) -> Entry:
     return resolved.entry
 
 
-@lru_cache(64)
 def inode_number(path: str) -> int:
     return inode_of_bytes(os.fsencode(path))
 

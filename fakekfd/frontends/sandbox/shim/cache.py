@@ -6,9 +6,8 @@ machine keeps its shape. Those in a Current directory last for one State, and no
 
 import os
 from contextlib import suppress
-from functools import lru_cache
 from itertools import count
-from stat import S_IFDIR, S_IFREG, S_IROTH
+from stat import S_IFREG, S_IROTH
 from typing import cast
 
 from fakekfd.frontends.sandbox.arch import ARCH
@@ -30,17 +29,16 @@ from fakekfd.linux.live import Live
 from fakekfd.linux.model.state import State
 from fakekfd.linux.vfs.backing_fds import POLL_PROXY
 from fakekfd.linux.vfs.host import RealHost
-from fakekfd.linux.vfs.stat import KERNEL_DIRECTORIES, inode_number, inode_of_bytes, status
+from fakekfd.linux.vfs.stat import KERNEL_DIRECTORIES, inode_number, status
 
 _MOST_HOST_NAMES = 256  # of one directory, since the shim tries each in turn
 _MOST_DEVICES = 1000
 _MOST_NODES = 500_000
+_MOST_FLEETING = 10_000
 _FEW = 16  # a directory with more entries gets no texts in advance
 _MOST_LINKS = 8
-_DIRECTORY_MODE = S_IFDIR | Directory.mode
 _FILES = {File}
 
-_encoded = lru_cache(256)(os.fsencode)
 _generations = count(int.from_bytes(os.urandom(3), "little") + 1)
 
 
@@ -67,6 +65,7 @@ class Cache:
         self._counter = b""
         self._basis: tuple[object, ...] = ()
         self._nodes = 0
+        self._fleeting: dict[bytes, int] = {}  # paths in Current directories, with their last epoch
         self._root: _Node
         self._devices: _Node
         live.listeners.append(self._changed)
@@ -82,12 +81,17 @@ class Cache:
         self._catch_up()
         if resolved.error or (not resolved.path.startswith("/sys/") and resolved.fake):
             return
+        if self._fleeting.get(path, self._epoch) != self._epoch:  # it may be asked for once in each State
+            self._fleeting[path] = self._epoch
+            return
         walked = os.fsdecode(path) if resolved.fake and path.startswith(b"/") else resolved.path
         try:
             if self._nodes > _MOST_NODES:
                 raise Full
             if walked and (node := self._walk(walked, follow)) and self._holds_fakes:
                 self._complete(node)
+                if node.epoch and len(self._fleeting) < _MOST_FLEETING:
+                    self._fleeting[path] = self._epoch
             self.table.publish()
         except Full:
             self._start_again()
@@ -187,7 +191,11 @@ class Cache:
     def _append(self, parent: _Node, name: str, entry: Entry | None, epoch: int, text: bool = False) -> _Node:
         path, kind, data, size, links = f"{parent.path}/{name}", table.HOST, 0, 0, 1
         if isinstance(entry, File):
-            kind, size, data = table.REGULAR, entry.size, self._text(entry) if text else 0
+            kind, size, data = (
+                table.REGULAR,
+                entry.size,
+                self.table.add_data(_lasting_text(entry) if text else b""),
+            )
         elif isinstance(entry, Link):
             kind, data = table.LINK, self.table.add_data(os.fsencode(entry.target))
         elif entry:
@@ -200,16 +208,6 @@ class Cache:
         node.has_data, node.inode = bool(data), inode
         self._nodes += 1
         return node
-
-    def _text(self, file: File) -> int:
-        """A subclass of File may follow the clock. An empty text could not show that it has been read."""
-        if type(file) is File and not file.effect and file.mode & S_IROTH:
-            try:
-                text = file.read()
-            except OSError:
-                return 0
-            return self.table.add_data(text) if text else 0
-        return 0
 
     def _complete(self, node: _Node) -> None:
         """Adds its text or listing. Programs read small directories whole, and numbered ones in a row."""
@@ -227,7 +225,7 @@ class Cache:
     def _add_text(self, node: _Node) -> None:
         if isinstance(node.entry, File) and not node.has_data:
             node.has_data = True
-            self.table.link(node.offset + DATA, self._text(node.entry))
+            self.table.link(node.offset + DATA, self.table.add_data(_lasting_text(node.entry)))
 
     def _fill(self, node: _Node) -> None:
         directory = node.entry
@@ -243,11 +241,10 @@ class Cache:
                 self._append_whole(node, name, entry)
             elif not isinstance(entry, Current | Overlay | DeviceNode):
                 self._append(node, name, entry, 0, is_small)
-        path = os.fsencode(f"{node.path}/")
-        listed = [
-            (encoded := os.fsencode(name), inode_of_bytes(path + encoded), children[name].file_type)
+        listed = (
+            (name, inode_number(f"{node.path}/{name}"), children[name].file_type)
             for name in names_in(directory)
-        ]
+        )
         listing = table.records(node.inode, node.parent.inode if node.parent else 0, listed)
         self.table.link(node.offset + FIRST, node.first)
         self.table.link(node.offset + DATA, self.table.add_data(listing))
@@ -266,19 +263,13 @@ class Cache:
 
         A call that is still held there adds its path again, in front.
         """
-        add_node, files = self.table.add_node, directory.children
+        files = cast("dict[str, File]", directory.children)
+        listed = [
+            (each, S_IFREG | (file := files[each]).mode, file.size, _lasting_text(file))
+            for each in (names_in(directory) if len(files) > 1 else files)
+        ]
         path = os.fsencode(f"{parent.path}/{name}")
-        inode, first, listed = inode_of_bytes(path), 0, []
-        fields = (inode, parent.offset, parent.first, 0, 0, 0, 0, 2, _DIRECTORY_MODE, table.DIRECTORY)
-        offset = parent.first = add_node(path.rpartition(b"/")[2], *fields)
-        for each in names_in(directory) if len(files) > 1 else files:
-            file, encoded = cast("File", files[each]), _encoded(each)
-            number, text, mode = inode_of_bytes(path + b"/" + encoded), self._text(file), S_IFREG | file.mode
-            first = add_node(encoded, number, offset, first, 0, text, 0, file.size, 1, mode, table.REGULAR)
-            listed.append((encoded, number, S_IFREG))
-        self.table.set_contents(
-            offset, first, self.table.add_data(table.records(inode, parent.inode, listed))
-        )
+        parent.first = self.table.add_directory(path, parent.offset, parent.inode, parent.first, listed)
         directory.forget()
 
 
@@ -291,3 +282,14 @@ def _is_in_a_row(parent: _Node, name: str) -> bool:
 def _has_only_files(directory: Directory) -> bool:
     children = directory.children
     return len(children) <= _FEW and _FILES.issuperset(map(type, children.values()))
+
+
+def _lasting_text(file: File) -> bytes:
+    """A subclass of File may follow the clock. An empty text could not show that it has been read."""
+    if type(file) is not File or file.effect or not file.mode & S_IROTH:
+        return b""
+    try:
+        text = file.read()
+    except OSError:
+        return b""
+    return text if len(text) < table.LONGEST_DATA else b""

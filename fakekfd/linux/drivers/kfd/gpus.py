@@ -34,6 +34,8 @@ class Gpus:
     def newly_reset(self) -> list[int]:
         """The ids of the GPUs whose reset began since the last call."""
         state, found = self._live.state, []
+        if not any(map(_resets_begun, state.devices.values())):  # there are fewer cards than partitions
+            return []
         for gpu_id, gpu in self.by_id.items():
             device = self._device_of(state, gpu)
             if device and _resets_begun(device) > self._resets[gpu_id]:
