@@ -207,6 +207,16 @@ def test_a_context_sees_a_reset_begin_and_end():
     assert caller.info(device, drm.INFO_VRAM_LOST_COUNTER, c_uint32()).value == 1
 
 
+def test_only_a_card_with_ras_gives_its_features():
+    """AMDGPU_INFO_RAS_ENABLED_UMC, SDMA, GFX and MMHUB are the first four bits."""
+    caller = Caller("mi300x")
+    masks = caller.info(caller.open(RENDER), drm.INFO_RAS_ENABLED_FEATURES, (c_uint32 * 2)())
+    assert list(masks) == [0xF, 0xF]
+    caller = Caller("rx580")
+    with fails_with(errno.EINVAL):
+        caller.info(caller.open(RENDER), drm.INFO_RAS_ENABLED_FEATURES, c_uint32())
+
+
 def test_a_descriptor_does_not_survive_unplugging():
     caller = Caller("vega64")
     device = caller.open(RENDER)

@@ -20,7 +20,7 @@ from fakekfd.linux.drivers.refusals import NotEmulated
 from fakekfd.linux.drivers.versions import Interface, offers
 from fakekfd.linux.fs.entries import PAGE
 from fakekfd.linux.model import readings
-from fakekfd.linux.model.amdgpu import memory, vbios
+from fakekfd.linux.model.amdgpu import memory, ras, vbios
 from fakekfd.linux.model.amdgpu.smu import INPUT
 from fakekfd.linux.model.state import Device, State
 from fakekfd.linux.model.usage import card_usage
@@ -87,6 +87,7 @@ class Queries:
             drm.INFO_VIS_VRAM_USAGE: lambda: _u64(self._heaps().cpu_accessible_vram.heap_usage),
             drm.INFO_GTT_USAGE: lambda: _u64(self._heaps().gtt.heap_usage),
             drm.INFO_VRAM_LOST_COUNTER: lambda: _u32(0 if self._hardware.integrated else self._device.resets),
+            drm.INFO_RAS_ENABLED_FEATURES: self._ras_features,
             drm.INFO_NUM_BYTES_MOVED: lambda: _u64(0),
             drm.INFO_NUM_EVICTIONS: lambda: _u64(0),
             drm.INFO_NUM_VRAM_CPU_PAGE_FAULTS: lambda: _u64(0),
@@ -135,6 +136,14 @@ class Queries:
         small = major == 11 or gc in ((9, 1, 0), (9, 2, 2), (9, 4, 1))
         size = 0 if self._hardware.cdna >= 2 else 0x1000 if small else 0x10000
         return struct.pack("8I", 0, size, size, 0, 64, 0, 16, 0)
+
+    def _ras_features(self) -> bytes:
+        """Those in use, then those supported. With none, amdgpu_ras_init spares only Vega 20."""
+        if supported := sum(ras.enabled_blocks(self._hardware).values()):
+            return _u32(supported) * 2
+        if self._hardware.asic != "vega20":
+            raise os_error(errno.EINVAL)
+        return _u64(ras.BLOCK_BITS["gfx"])
 
     def _vbios(self, part: int) -> bytes:
         if part != drm.VBIOS_INFO:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fakekfd.linux.fs.entries import Children, Directory
+from fakekfd.linux.model.amdgpu.ras import enabled_blocks
 from fakekfd.linux.model.state import Device, State
 
 _NO_EVENT = 1 << 63
@@ -10,20 +11,14 @@ _NAVI31 = (11, 0, 0)
 
 
 def ras_directory(state: State, device: Device) -> Directory | None:
-    if not (state.era.ras_bits and (device.hardware.ecc or device.hardware.sram_ecc)):
+    if not (state.era.ras_bits and enabled_blocks(device.hardware)):
         return None
     return Directory(partial(_counts, state, device), partial(_abilities, state, device))
 
 
 def _counts(state: State, device: Device) -> Children:
-    hardware = device.hardware
-    bits = {
-        "umc": 1 * hardware.ecc,
-        "sdma": 2 * hardware.sram_ecc,
-        "gfx": 4 * hardware.sram_ecc,
-        "mmhub": 8 * hardware.sram_ecc,
-    }
-    counts = [device.ecc_count(block) for block, bit in bits.items() if bit]
+    bits = enabled_blocks(device.hardware)
+    counts = [device.ecc_count(block) for block in bits]
     return {
         "features": f"feature mask: 0x{sum(bits.values()):x}\n",
         "event_state": _events(device) if state.era.ras_event_file else None,

@@ -1,10 +1,21 @@
-"""What amdgpu logs when it counts ECC errors."""
+"""Which blocks count ECC errors, and what amdgpu logs when they do."""
 
 from fakekfd.linux.model.amdgpu.hives import physical_id
 from fakekfd.linux.model.draft import Logbook
 from fakekfd.linux.model.state import Device, EccCount
+from fakekfd.profile.hardware import Hardware
 
 _TWO_DIES = (0x7408, 0x740C)  # MI250X and MI250
+
+BLOCK_BITS = {"umc": 1, "sdma": 2, "gfx": 4, "mmhub": 8}  # enum amdgpu_ras_block
+
+
+def enabled_blocks(hardware: Hardware) -> dict[str, int]:
+    return {
+        block: bit
+        for block, bit in BLOCK_BITS.items()
+        if (hardware.ecc if block == "umc" else hardware.sram_ecc)
+    }
 
 
 def log_ecc_errors(book: Logbook, device: Device, added: EccCount, total: EccCount) -> None:
