@@ -9,7 +9,6 @@ import mmap
 import os
 import random
 import resource
-import shutil
 import struct
 import subprocess
 import sys
@@ -256,7 +255,7 @@ def test_programs_cannot_see_how_it_is_loaded():
 
 
 def test_one_command_says_whether_it_is_in_use(monkeypatch):
-    command = [shutil.which("fakekfd", path=os.path.dirname(sys.executable)), "run", "--check-shim"]
+    command = [sys.executable, "-m", "fakekfd", "run", "--check-shim"]
     assert subprocess.check_output(command, text=True) == "The shim is in use.\n"
     monkeypatch.setenv("FAKEKFD_SANDBOX", "noshim")
     result = subprocess.run(command, capture_output=True, text=True)
