@@ -191,11 +191,8 @@ class Cache:
     def _append(self, parent: _Node, name: str, entry: Entry | None, epoch: int, text: bool = False) -> _Node:
         path, kind, data, size, links = f"{parent.path}/{name}", table.HOST, 0, 0, 1
         if isinstance(entry, File):
-            kind, size, data = (
-                table.REGULAR,
-                entry.size,
-                self.table.add_data(_lasting_text(entry) if text else b""),
-            )
+            kind, size = table.REGULAR, entry.size
+            data = self.table.add_data(_lasting_text(entry)) if text else 0
         elif isinstance(entry, Link):
             kind, data = table.LINK, self.table.add_data(os.fsencode(entry.target))
         elif entry:
