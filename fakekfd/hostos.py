@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 IMPORT_ROOT = os.path.dirname(os.path.dirname(__file__))  # what a new Python needs on its path to import us
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 
 
 class Start:
@@ -21,7 +21,7 @@ class Start:
 
 def anonymous_file(label: str, sealable: bool = False) -> int:
     """Closed on exec. conda's Pythons are built without os.memfd_create, and macOS has no such call."""
-    flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING * sealable
+    flags = MFD_CLOEXEC | MFD_ALLOW_SEALING * sealable
     if hasattr(os, "memfd_create"):
         return os.memfd_create(label, flags)
     if sys.platform == "linux":

@@ -10,13 +10,12 @@ from struct import Struct, pack, unpack
 
 from fakekfd.errors import os_error
 from fakekfd.frontends.sandbox import seccomp
-from fakekfd.frontends.sandbox.arch import ARCH
 from fakekfd.frontends.sandbox.call import Answer, Call, Step, checked, signed
 from fakekfd.frontends.sandbox.procfs import link_of
-from fakekfd.frontends.sandbox.ptrace import libc
+from fakekfd.frontends.sandbox.ptrace import copy_descriptor
 from fakekfd.frontends.sandbox.seccomp import CLOSE_WATCHED, STANDARD_STREAMS, WATCHED
 from fakekfd.frontends.sandbox.view import AT_FDCWD
-from fakekfd.hostos import anonymous_file
+from fakekfd.hostos import MFD_ALLOW_SEALING, MFD_CLOEXEC, anonymous_file
 from fakekfd.linux.vfs.files import OpenFile
 from fakekfd.linux.vfs.seals import prepare_backing
 
@@ -32,8 +31,6 @@ ON_WATCHED: seccomp.Positions = {
     "mmap": (4,),
 }
 
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
-_PIDFD_OPEN, _PIDFD_GETFD = ARCH.numbers["pidfd_open"], ARCH.numbers["pidfd_getfd"]
 _MESSAGE = Struct("32x2Q8x")  # struct msghdr, with only its control buffer
 _RIGHTS = Struct("16xi4x")  # a struct cmsghdr with one descriptor
 _CROWDED = WATCHED.start // 2  # a process with this many descriptors may reach the watched ones by itself
@@ -131,7 +128,7 @@ def new_pipe(call: Call, file: OpenFile, close_on_exec: bool) -> Step:
 
 def _new_nameless(call: Call, file: OpenFile, close_on_exec: bool) -> Step:
     name = call.run.backing_fds.new_name()
-    flags = _MFD_CLOEXEC * close_on_exec | _MFD_ALLOW_SEALING
+    flags = MFD_CLOEXEC * close_on_exec | MFD_ALLOW_SEALING
     descriptor = checked((yield from call.make("memfd_create", name, flags)))
     call.run.backing_fds.add(file, name)
     backing_fd = os.open(f"/proc/{call.thread.tid}/fd/{descriptor}", os.O_RDWR)
@@ -143,12 +140,11 @@ def _new_nameless(call: Call, file: OpenFile, close_on_exec: bool) -> Step:
 
 
 def _borrow(pid: int, descriptor: int) -> int:
-    """A copy of a process's descriptor, or -1: Docker's default profile refuses pidfd_getfd."""
-    if (process := libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
+    """A copy of a process's descriptor, or -1."""
+    try:
+        return copy_descriptor(pid, descriptor)
+    except OSError:
         return -1
-    copy = libc.syscall(_PIDFD_GETFD, process, descriptor, 0)
-    os.close(process)
-    return int(copy)
 
 
 def _numbers_for(file: OpenFile) -> range:
